@@ -1,0 +1,1 @@
+"""Readers of recordings and benchmarks, and the scene generator."""

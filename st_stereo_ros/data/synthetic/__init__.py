@@ -1,0 +1,1 @@
+"""Generated stereo video with exact truth."""

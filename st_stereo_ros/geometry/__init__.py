@@ -1,0 +1,1 @@
+"""Cameras, masks and point clouds, in NumPy and OpenCV."""
