@@ -1,0 +1,137 @@
+"""Late fusion for `sts-live`: bring the previous disparity into this frame, then choose."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from st_stereo_ros.models import layers, rigid
+from st_stereo_ros.models.flow import FlowDecoder, FlowPyramid
+from st_stereo_ros.models.stereo import HIDDEN
+
+CHECK_RADIUS = 1
+_LOOKS = 2  # Appearance channels, which show whether a warp landed on the same surface.
+_CUES = 2 * (4 + _LOOKS) + 4
+_WIDTH = 16
+
+
+class Describer(nn.Module):
+    """Makes what the next frame will need in order to recognise this one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.looks = nn.Conv2d(HIDDEN, _LOOKS, 1)
+        self.pyramid = FlowPyramid(HIDDEN)
+
+    def forward(self, context: Tensor) -> tuple[Tensor, ...]:
+        """Return appearance at 1/4 and the three levels of the flow pyramid."""
+        return self.looks(context).float(), *self.pyramid(context)
+
+
+class Tracker(nn.Module):
+    """Estimates flow from this frame to the previous one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.decoder = FlowDecoder()
+
+    def forward(self, *pyramids: Tensor) -> tuple[Tensor, ...]:
+        """Take this frame's three levels, then the previous frame's; see `FlowDecoder`."""
+        return tuple(self.decoder(pyramids[:3], pyramids[3:]))
+
+
+class Warper(nn.Module):
+    """Predicts this frame's disparity from the last: as a still world, and as moving things."""
+
+    def forward(
+        self,
+        flow: Tensor,
+        disparity: Tensor,
+        certainty: Tensor,
+        looks: Tensor,
+        old_disparity: Tensor,
+        old_certainty: Tensor,
+        old_looks: Tensor,
+    ) -> tuple[Tensor, Tensor]:
+        """Warp maps at 1/4, given the tracker's finest output.
+
+        Returns:
+            Three hypotheses (present, rigid history, flow history) and cues about them.
+        """
+        with torch.autocast(flow.device.type, enabled=False):
+            height, width = disparity.shape[2:]
+            flow, reliability = layers.enlarge(flow.detach()).split([2, 1], 1)
+            old = [
+                old_disparity,
+                old_disparity * old_disparity,
+                old_certainty.sigmoid(),
+                old_looks,
+            ]
+            memory = torch.cat(old, 1)
+            by_flow = _recall(memory, flow / 4)
+
+            column, row = layers.cell_grid(disparity).split(1, 1)
+            place = torch.cat([column - width / 2, row - height / 2], 1) * 4
+            points = torch.cat([place.expand_as(flow), disparity], 1) / rigid.UNIT
+            targets = torch.cat([place + flow, by_flow[0]], 1) / rigid.UNIT
+            trust = certainty.sigmoid() * by_flow[1] * reliability.sigmoid() / (1 + by_flow[2])
+            sparse = (x[..., 1::4, 1::4].flatten(2) for x in (points, targets, trust.detach()))
+            motion = rigid.fit_motion(*sparse)
+            moved = rigid.move(points.flatten(2), motion).reshape(points.shape)
+            rigid_flow = moved[:, :2] * rigid.UNIT - place
+            by_motion = _recall(memory, rigid_flow / 4)
+
+            both = torch.cat([by_motion[0], by_flow[0]], 1)
+            now = rigid.undo_depth_change(points.flatten(2), both.flatten(2) / rigid.UNIT, motion)
+            still, free = (now.reshape(both.shape) * rigid.UNIT).split(1, 1)
+            free = free + _shared_change(disparity - free, trust)
+
+            disagreement = (rigid_flow - flow).abs().sum(1, keepdim=True)
+            cues = [
+                layers.squash(disagreement, 4),
+                reliability.sigmoid(),
+                layers.squash(certainty, 2),
+                disparity / 64,
+            ]
+            for guess, (_, confidence, spread, seen) in ((still, by_motion), (free, by_flow)):
+                gap = guess - disparity
+                cues += [layers.squash(gap, 1), layers.squash(gap.abs(), 6), confidence]
+                cues += [layers.squash(spread, 1), layers.squash((seen - looks).abs(), 0.5)]
+            return torch.cat([disparity, still, free], 1), torch.cat(cues, 1)
+
+
+def _recall(memory: Tensor, flow: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Return the remembered disparity, confidence, disparity variance and looks along a flow."""
+    height, width = memory.shape[2:]
+    column, row = (layers.cell_grid(memory) + flow).split(1, 1)
+    inside = (column > -1) & (column < width) & (row > -1) & (row < height)
+    seen = layers.warp(memory, flow, padding='border')
+    disparity, square, confidence, looks = seen.split([1, 1, 1, _LOOKS], 1)
+    return disparity, confidence * inside, (square - disparity * disparity).relu(), looks
+
+
+def _shared_change(change: Tensor, trust: Tensor) -> Tensor:
+    """Average a change of disparity over about 48 px: how much nearer a moving thing has come."""
+    trust = trust / (1 + change * change / 9)
+    sums = layers.local_mean(functional.avg_pool2d(torch.cat([change * trust, trust], 1), 4))
+    return layers.enlarge(sums[:, :1] / (sums[:, 1:] + 1e-3), 4)
+
+
+class Selector(nn.Module):
+    """Weighs the present estimate against the two from history, cell by cell."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.enter = nn.Conv2d(_CUES + 3 * (2 * CHECK_RADIUS + 1), _WIDTH, 1)
+        self.context = nn.Conv2d(HIDDEN, _WIDTH, 1)
+        self.mix = layers.conv(_WIDTH, _WIDTH, dilation=2)
+        self.head = nn.Conv2d(_WIDTH, 4, 1)
+
+    def forward(
+        self, hypotheses: Tensor, scores: Tensor, cues: Tensor, hidden: Tensor, certainty: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return fused disparity, its confidence logit, and the hypotheses' logits."""
+        mixed = (self.enter(torch.cat([cues, scores], 1)) + self.context(hidden) / 8).relu()
+        logits, change = self.head((self.mix(mixed) + mixed).relu()).float().split(3, 1)
+        # History can add only so much confidence: it must not vouch for a view that went blind.
+        certainty = certainty + change.clamp(max=2)
+        return layers.blend_nearest_mode(hypotheses, logits, 3), certainty, logits

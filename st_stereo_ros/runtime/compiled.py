@@ -1,0 +1,96 @@
+"""A torch module, run by OpenVINO."""
+
+import functools
+import hashlib
+import importlib
+import logging
+import os
+import sys
+import warnings
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from st_stereo_ros import models
+from st_stereo_ros.files import replacing
+
+_SIZES_KEPT = 3
+# Where a CPU has bf16, OpenVINO would use it for everything, and round disparity to whole pixels.
+_CONFIG = {'INFERENCE_PRECISION_HINT': 'f32', 'PERFORMANCE_HINT': 'LATENCY'}
+_log = logging.getLogger(__name__)
+
+
+@functools.cache
+def _openvino() -> ModuleType:
+    """Import OpenVINO without its telemetry package, in whose absence it reports nothing."""
+    sys.modules.setdefault('openvino_telemetry', None)  # type: ignore[arg-type]
+    return importlib.import_module('openvino')
+
+
+@functools.cache
+def _core() -> Any:
+    return _openvino().Core()
+
+
+@functools.cache
+def _code_digest() -> bytes:
+    sources = sorted(Path(models.__file__).parent.glob('*.py'))
+    versions = f'{torch.__version__} {_openvino().__version__}'.encode()
+    return hashlib.sha256(b''.join([versions, *map(Path.read_bytes, sources)])).digest()
+
+
+def cache_folder() -> Path:
+    """Return where converted stages are kept between runs."""
+    return Path(os.environ.get('XDG_CACHE_HOME') or Path.home() / '.cache') / 'st_stereo_ros'
+
+
+class CompiledStage(nn.Module):
+    """Stands in for a module of tensors to tensors, compiling it for each input size.
+
+    The outputs are the runtime's own buffers, which the next call overwrites.
+    """
+
+    def __init__(self, stage: nn.Module) -> None:
+        super().__init__()
+        _core()  # Numba finds OpenVINO's TBB once that is loaded, and shares its threads.
+        self.stage = stage
+        self._requests: dict[tuple, Any] = {}
+
+    def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
+        """Return what the stage would."""
+        key = tuple((tensor.shape, tensor.dtype) for tensor in inputs)
+        request = self._requests.pop(key, None) or self._compile(inputs, key)
+        self._requests[key] = request
+        if len(self._requests) > _SIZES_KEPT:
+            del self._requests[next(iter(self._requests))]
+        arrays = [tensor.numpy() for tensor in inputs]
+        results = request.infer(arrays, share_inputs=True, share_outputs=True).to_tuple()
+        outputs = tuple(map(torch.from_numpy, results))
+        return outputs if len(outputs) > 1 else outputs[0]
+
+    def _compile(self, inputs: tuple[Tensor, ...], key: tuple) -> Any:
+        digest = hashlib.sha256(_code_digest() + repr(key).encode())
+        for tensor in self.stage.state_dict().values():
+            digest.update(tensor.numpy().tobytes())
+        path = cache_folder() / f'{type(self.stage).__name__}-{digest.hexdigest()[:24]}.xml'
+        try:
+            graph = _core().read_model(path)
+        except RuntimeError:  # Not there yet, or damaged.
+            graph = self._convert(inputs, path)
+        return _core().compile_model(graph, 'CPU', _CONFIG).create_infer_request()
+
+    def _convert(self, inputs: tuple[Tensor, ...], path: Path) -> Any:
+        with warnings.catch_warnings():
+            warnings.simplefilter('ignore')  # Tracing warns that sizes become constants.
+            traced = torch.jit.trace(self.stage, inputs, check_trace=False)
+            shapes = [tensor.shape for tensor in inputs]
+            graph = _openvino().convert_model(traced, example_input=inputs, input=shapes)
+        try:
+            with replacing(path) as layout, replacing(path.with_suffix('.bin')) as values:
+                _openvino().serialize(graph, layout, values)
+        except (OSError, RuntimeError) as error:
+            _log.debug('cannot cache %s: %s', path, error)
+        return graph

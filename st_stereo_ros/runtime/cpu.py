@@ -1,0 +1,79 @@
+"""The CPU runtime: OpenVINO for the networks, Numba for matching."""
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from st_stereo_ros.geometry.images import to_grey
+from st_stereo_ros.models.matching import LEVELS_PER_BIN, CostVolume, LookUp
+from st_stereo_ros.models.stereo import ConvexMix
+from st_stereo_ros.runtime import kernels
+from st_stereo_ros.runtime.compiled import CompiledStage
+from st_stereo_ros.runtime.plain import PlainRuntime, padded_size
+
+
+class _CostVolume(nn.Module):
+    def forward(self, left: Tensor, right: Tensor, levels: int) -> tuple[Tensor, Tensor]:
+        height, width = left.shape[1:3]
+        volume = np.empty((height, width, levels), np.float32)
+        bins = levels // LEVELS_PER_BIN
+        pooled = np.empty((LEVELS_PER_BIN, bins, height // 2, width // 2), np.float32)
+        kernels.correlate(left.numpy()[0], right.numpy()[0], volume, pooled)
+        return torch.from_numpy(volume[None]), torch.from_numpy(pooled[None])
+
+
+class _LookUp(nn.Module):
+    def forward(self, volume: Tensor, disparities: Tensor, radius: int) -> Tensor:
+        count, height, width = disparities.shape[1:]
+        scores = np.empty((count, 2 * radius + 1, height, width), np.float32)
+        kernels.look_up(volume.numpy()[0], disparities.numpy()[0], scores)
+        return torch.from_numpy(scores.reshape(1, -1, height, width))
+
+
+class _ConvexMix(nn.Module):
+    def forward(self, cells: Tensor, weights: Tensor) -> Tensor:
+        count, height, width = cells.shape[1:]
+        maps = np.empty((count, 4 * height + 4, 4 * width + 4), np.float32)
+        kernels.convex_mix(cells.numpy()[0], weights.numpy()[0], maps)
+        return torch.from_numpy(maps[None, :, 2:-2, 2:-2])
+
+
+_KERNELS: dict[type, type[nn.Module]] = {
+    CostVolume: _CostVolume,
+    LookUp: _LookUp,
+    ConvexMix: _ConvexMix,
+}
+
+
+class CpuRuntime(PlainRuntime):
+    """Takes over a model, and replaces each of its stages with a fast equivalent.
+
+    torch does no arithmetic per frame, as its threads would compete with OpenVINO's.
+    """
+
+    name = 'OpenVINO fp32'
+
+    def __init__(
+        self, model: nn.Module, device: torch.device, disparity_range: int, steps: int
+    ) -> None:
+        super().__init__(model, device, disparity_range, steps)
+        for name, stage in model.named_children():
+            kernel = _KERNELS.get(type(stage))
+            setattr(model, name, kernel() if kernel else CompiledStage(stage))
+
+    def __call__(self, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """See `PlainRuntime`."""
+        height, width = left.shape[:2]
+        maps, state = self._model(_prepare(left), _prepare(right), self._state, *self._options)
+        self._state = tuple(torch.from_numpy(tensor.numpy().copy()) for tensor in state)
+        disparity, confidence = np.ascontiguousarray(maps.numpy()[0, :, :height, :width])
+        return disparity, confidence
+
+
+def _prepare(image: np.ndarray) -> Tensor:
+    grey = to_grey(image)
+    height, width = padded_size(*grey.shape)
+    bottom, right = height - grey.shape[0], width - grey.shape[1]
+    padded = cv2.copyMakeBorder(grey, 0, bottom, 0, right, cv2.BORDER_REPLICATE)
+    return torch.from_numpy(padded[None, None])
