@@ -39,7 +39,7 @@ class _ConvexMix(nn.Module):
         return torch.from_numpy(maps[None, :, 2:-2, 2:-2])
 
 
-_KERNELS: dict[type, type[nn.Module]] = {
+KERNELS: dict[type, type[nn.Module]] = {
     CostVolume: _CostVolume,
     LookUp: _LookUp,
     ConvexMix: _ConvexMix,
@@ -59,7 +59,7 @@ class CpuRuntime(PlainRuntime):
     ) -> None:
         super().__init__(model, device, disparity_range, steps)
         for name, stage in model.named_children():
-            kernel = _KERNELS.get(type(stage))
+            kernel = KERNELS.get(type(stage))
             setattr(model, name, kernel() if kernel else CompiledStage(stage))
 
     def __call__(self, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,34 @@
+"""The `st-stereo` command. Subcommands import what is slow only when they run."""
+
+import argparse
+import logging
+import sys
+
+from st_stereo_ros import __version__
+from st_stereo_ros.cli import bench, demo, evaluate, train
+from st_stereo_ros.errors import StereoError
+
+_SUBCOMMANDS = {'demo': demo, 'evaluate': evaluate, 'bench': bench, 'train': train}
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """Run a subcommand, and return the exit status."""
+    parser = argparse.ArgumentParser('st-stereo', description='Space-time stereo depth.')
+    parser.add_argument('--version', action='version', version=__version__)
+    subparsers = parser.add_subparsers(dest='command', required=True)
+    for name, module in _SUBCOMMANDS.items():
+        summary, epilog = module.__doc__, f'example: st-stereo {name} {module.EXAMPLE}'
+        module.add_arguments(
+            subparsers.add_parser(name, help=summary, description=summary, epilog=epilog)
+        )
+    options = parser.parse_args(arguments)
+    logging.basicConfig(format='%(message)s')
+    logging.getLogger('st_stereo_ros').setLevel(logging.INFO)
+    try:
+        _SUBCOMMANDS[options.command].run(options)
+    except (StereoError, OSError) as error:
+        print(f'st-stereo: error: {error}', file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

@@ -1,0 +1,1 @@
+"""The ROS nodes: wiring only. Nothing else imports rclpy."""

@@ -1,0 +1,104 @@
+"""What the stereo node reports on /diagnostics."""
+
+import logging
+import statistics
+import time
+from collections import deque
+
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rclpy.node import Node
+
+from st_stereo_ros.nodes.stereo_input import StereoInput
+
+_BLIND_SHARE = 0.05
+_GRACE_SECONDS = 2.0  # For discovery, and for a frame that is slow.
+_WINDOW_SECONDS = 3.0
+_log = logging.getLogger(__name__)
+
+
+class Health:
+    """Gathers what the worker thread reports, and publishes it from the executor's.
+
+    Attributes:
+        skipped: Pairs that yielded to a newer one.
+    """
+
+    def __init__(self, node: Node, source: StereoInput) -> None:
+        self._node, self._source = node, source
+        self._publisher = node.create_publisher(DiagnosticArray, '/diagnostics', 5)
+        self._started = time.monotonic()
+        self._counts: deque[tuple[float, ...]] = deque([(self._started, 0, 0, 0)])
+        self._latencies: deque[float] = deque(maxlen=15)
+        self._busy_since: float | None = None
+        self._fault, self._valid_share = '', 1.0
+        self._answered = self._failed = self.skipped = 0
+
+    def working(self) -> None:
+        """Note that work on a pair begins."""
+        self._busy_since = time.monotonic()
+
+    def answered(self, arrived: float, valid_share: float) -> None:
+        """Note that a pair's results are out."""
+        self._latencies.append(time.monotonic() - arrived)
+        self._answered += 1
+        self._busy_since, self._fault, self._valid_share = None, '', valid_share
+
+    def failed(self, reason: str) -> None:
+        """Note that a pair gave no depth."""
+        self._failed += 1
+        self._busy_since, self._fault = None, reason
+
+    def publish(self, device: str, model: str) -> None:
+        """Publish the status, and log it unless all is well."""
+        now, source = time.monotonic(), self._source
+        level, message = self._verdict(now)
+        if level != DiagnosticStatus.OK and now - self._started > _GRACE_SECONDS:
+            _log.log(
+                logging.ERROR if level == DiagnosticStatus.ERROR else logging.WARNING, message
+            )
+        counts = (now, *(image.received for image in source.images), self._answered)
+        while len(self._counts) > 1 and now - self._counts[0][0] > _WINDOW_SECONDS:
+            self._counts.popleft()
+        seconds, *changes = (new - old for new, old in zip(counts, self._counts[0], strict=True))
+        self._counts.append(counts)
+        rates = zip(('left', 'right', 'output'), changes, strict=True)
+        values = {
+            **{f'{name}_rate_hz': f'{change / seconds:.1f}' for name, change in rates},
+            'latency_ms': f'{1000 * statistics.median(self._latencies.copy() or [0]):.1f}',
+            'stamp_skew_ms': f'{source.pairer.skew / 1e6:.3f}',
+            'valid_share': f'{self._valid_share if self._answered else 0:.3f}',
+            'answered': self._answered,
+            'dropped_busy': self.skipped,
+            'dropped_unpaired': source.pairer.unpaired,
+            'dropped_malformed': source.malformed,
+            'dropped_failed': self._failed,
+            'device': device,
+            'model': model,
+        }
+        status = DiagnosticStatus(
+            level=level,
+            name=f'{self._node.get_fully_qualified_name().lstrip("/")}: depth',
+            message=message,
+            hardware_id=source.images[0].topic,
+            values=[KeyValue(key=key, value=str(value)) for key, value in values.items()],
+        )
+        report = DiagnosticArray(status=[status])
+        report.header.stamp = self._node.get_clock().now().to_msg()
+        self._publisher.publish(report)
+
+    def _verdict(self, now: float) -> tuple[bytes, str]:
+        since = self._busy_since
+        slow = since is not None and now - since > _GRACE_SECONDS
+        reasons = list(filter(None, (self._fault, self._source.why_no_pairs())))
+        if slow or not (self._answered or reasons):
+            level = DiagnosticStatus.ERROR if self._answered else DiagnosticStatus.WARN
+            return level, 'no depth yet: the model is being compiled, or is slow'
+        if reasons:
+            return DiagnosticStatus.ERROR, f'no depth: {". Since then: ".join(reasons)}'
+        if self._valid_share < _BLIND_SHARE:
+            return DiagnosticStatus.ERROR, (
+                f'blind view: only {self._valid_share:.1%} of the pixels have depth, which does '
+                'not mean that the way is clear; a lens is covered, it is dark, or something is '
+                'too close'
+            )
+        return DiagnosticStatus.OK, 'publishing depth'

@@ -1,0 +1,1 @@
+"""From a stream of frames to depth, with no ROS."""

@@ -1,0 +1,95 @@
+"""Disparity from a stream of rectified pairs."""
+
+import dataclasses
+import os
+
+import numpy as np
+
+from st_stereo_ros.errors import StereoError
+from st_stereo_ros.geometry.images import check_pair
+from st_stereo_ros.geometry.validity import valid_pixels
+from st_stereo_ros.models.live import StsLive
+from st_stereo_ros.runtime import choose_device, create_runtime
+from st_stereo_ros.settings import EstimatorSettings
+from st_stereo_ros.weights import load_model
+
+_REFINEMENT_STEPS = {'fast': 1, 'accurate': 3}
+_MAX_SEARCH = 16_000_000 * 192  # Pixels times range; memory grows with this product.
+
+
+@dataclasses.dataclass(frozen=True)
+class StereoResult:
+    """HxW maps for the left image. Later calls leave them alone."""
+
+    disparity: np.ndarray  # float32 pixels, dense.
+    confidence: np.ndarray  # float32, the probability of being within 1.5 px or 5%.
+    valid: np.ndarray  # bool: the pixels to believe.
+
+
+class StereoEstimator:
+    """Estimates disparity for consecutive pairs of one camera, each helped by the one before.
+
+    One estimator serves one stream, from one thread at a time. `EstimatorSettings` describes the
+    arguments.
+
+    Attributes:
+        settings: The arguments, with `auto` resolved and the range rounded up.
+    """
+
+    def __init__(
+        self,
+        model: str = EstimatorSettings.model,
+        weights: str | os.PathLike = EstimatorSettings.weights,
+        quality: str = EstimatorSettings.quality,
+        device: str = EstimatorSettings.device,
+        *,
+        disparity_range: int = EstimatorSettings.disparity_range,
+        confidence_threshold: float = EstimatorSettings.confidence_threshold,
+    ) -> None:
+        asked = EstimatorSettings(
+            model, os.fspath(weights), quality, str(device), disparity_range, confidence_threshold
+        )
+        chosen = choose_device(asked.device)
+        if quality == 'auto':
+            quality = 'accurate' if chosen.type == 'cuda' else 'fast'
+        disparity_range += -disparity_range % StsLive.MULTIPLE
+        self.settings = dataclasses.replace(
+            asked, quality=quality, device=str(chosen), disparity_range=disparity_range
+        )
+        network = load_model(model, asked.weights)
+        self._runtime = create_runtime(
+            network, chosen, disparity_range, _REFINEMENT_STEPS[quality]
+        )
+        self._size: tuple[int, ...] | None = None
+
+    def __str__(self) -> str:
+        model, weights, quality, device = dataclasses.astuple(self.settings)[:4]
+        return f'{model} with {weights} weights, {quality}, on {device} ({self._runtime.name})'
+
+    def __call__(self, left: np.ndarray, right: np.ndarray) -> StereoResult:
+        """Estimate from rectified uint8 images, HxW or HxWx3 RGB. A new size resets history."""
+        check_pair(left, right)
+        size, settings = left.shape[:2], self.settings
+        if size[0] * size[1] * settings.disparity_range > _MAX_SEARCH:
+            raise StereoError(
+                f'{size[1]}x{size[0]} at a disparity range of {settings.disparity_range} is more '
+                'than 16 megapixels at 192; shrink the images or the range'
+            )
+        if size != self._size:
+            self.reset()
+        self._size = None  # Should this call fail, the next starts afresh.
+        disparity, confidence = self._runtime(left, right)
+        self._size = size
+        threshold = settings.confidence_threshold
+        valid = valid_pixels(disparity, confidence, threshold, settings.disparity_range)
+        return StereoResult(disparity, confidence, valid)
+
+    def reset(self) -> None:
+        """Forget the previous pair."""
+        self._runtime.reset()
+
+    def warm_up(self, left: np.ndarray, right: np.ndarray) -> None:
+        """Compile everything that pairs of this size need, and leave no history."""
+        for _ in range(2):
+            self(left, right)
+        self.reset()
