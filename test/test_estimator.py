@@ -1,0 +1,188 @@
+"""StereoEstimator with the shipped weights."""
+
+import logging
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from st_stereo_ros import StereoEstimator
+from st_stereo_ros.errors import StereoError
+from st_stereo_ros.evaluation.metrics import disparity_errors
+from st_stereo_ros.geometry.images import to_grey
+from st_stereo_ros.runtime import cuda
+from st_stereo_ros.runtime.plain import PlainRuntime
+from st_stereo_ros.weights import load_model
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason='needs a CUDA GPU')
+
+
+def alone(estimator, left, right):
+    estimator.reset()
+    return estimator(left, right)
+
+
+def runtime(kind, device='cpu'):
+    return kind(load_model('sts-live', 'general'), torch.device(device), 192, 1)
+
+
+def test_disparity_is_right_and_history_improves_it(estimator, drive, frames):
+    estimator.reset()
+    fused = [estimator(frame.left, frame.right) for frame in frames]
+    single = [alone(estimator, frame.left, frame.right) for frame in frames]
+    np.testing.assert_array_equal(fused[0].disparity, single[0].disparity)
+    truth = np.stack([drive.truth(index) for index in range(len(frames))])
+    truth[truth < 1] = np.nan
+    with_history, without = (
+        disparity_errors(np.stack([result.disparity for result in results]), truth)
+        for results in (fused, single)
+    )
+    assert with_history['EPE'] < without['EPE'] < 0.6 and with_history['D1'] < 3
+    last = fused[-1]
+    assert last.disparity.dtype == last.confidence.dtype == np.float32 and last.valid.dtype == bool
+    assert last.confidence.min() >= 0 and last.confidence.max() <= 1
+    kept = np.where(last.valid, truth[-1], np.nan)
+    assert disparity_errors(last.disparity, kept)['D1'] < 1
+
+
+def test_history_from_another_scene_does_no_harm(estimator, drive, frames):
+    frame, truth = frames[0], drive.truth(0)
+    single = alone(estimator, frame.left, frame.right)
+    alone(estimator, frame.left[::-1], frame.right[::-1])
+    after_cut = estimator(frame.left, frame.right)
+    errors = [disparity_errors(each.disparity, truth)['EPE'] for each in (after_cut, single)]
+    assert errors[0] < 1.1 * errors[1]
+
+
+def test_a_still_camera_does_not_drift(estimator, frames):
+    frame = frames[0]
+    first = alone(estimator, frame.left, frame.right)
+    for _ in range(60):
+        last = estimator(frame.left, frame.right)
+    assert np.abs(last.disparity - first.disparity)[first.valid].mean() < 0.15
+
+
+@pytest.mark.parametrize('covered', ['left', 'right', 'both'])
+def test_a_covered_lens_gives_no_depth_despite_history(estimator, frames, covered):
+    alone(estimator, frames[0].left, frames[0].right)
+    dark = np.random.default_rng(0).integers(8, 12, (2, *frames[1].left.shape), np.uint8)
+    left = frames[1].left if covered == 'right' else dark[0]
+    right = frames[1].right if covered == 'left' else dark[1]
+    assert estimator(left, right).valid.mean() < 0.02
+
+
+def test_grey_views_and_read_only_arrays_read_alike(estimator, frames):
+    frame = frames[0]
+    expected = alone(estimator, frame.left, frame.right).disparity
+    left = np.asfortranarray(to_grey(frame.left))
+    left.flags.writeable = False
+    right = frame.right[..., ::-1].copy()[..., ::-1]
+    np.testing.assert_array_equal(alone(estimator, left, right).disparity, expected)
+
+
+def test_any_size_works_and_a_change_resets(estimator, frames):
+    frame = frames[0]
+    expected = alone(estimator, frame.left, frame.right).disparity
+    for height, width in ((1, 1), (7, 90), (95, 33)):
+        result = estimator(frame.left[:height, :width], frame.right[:height, :width])
+        assert result.disparity.shape == result.valid.shape == (height, width)
+        assert np.isfinite(result.disparity).all()
+    np.testing.assert_array_equal(estimator(frame.left, frame.right).disparity, expected)
+
+
+@pytest.mark.parametrize(
+    ('left', 'reason'),
+    [
+        (np.zeros((8, 8), np.float32), 'must be uint8'),
+        (np.zeros((8, 8, 4), np.uint8), 'HxWx3'),
+        (np.zeros((8, 9), np.uint8), 'the right one is 8x8'),
+        (np.zeros((0, 8), np.uint8), 'empty'),
+        (np.broadcast_to(np.uint8(0), (5000, 5000)), '16 megapixels'),
+        (None, 'must be an array'),
+    ],
+)
+def test_bad_images_are_named(estimator, left, reason):
+    with pytest.raises(StereoError, match=reason):
+        estimator(left, np.zeros((8, 8), np.uint8))
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason='needs a machine without a GPU')
+def test_without_a_gpu_cuda_is_an_error_and_auto_says_so(caplog):
+    with pytest.raises(StereoError, match='sees 0 CUDA GPUs'):
+        StereoEstimator(device='cuda')
+    with caplog.at_level(logging.INFO, 'st_stereo_ros'):
+        assert StereoEstimator().settings.quality == 'fast'
+    assert 'chose cpu' in caplog.text
+
+
+def test_the_cpu_runtime_agrees_with_plain_torch(estimator, frames):
+    plain = runtime(PlainRuntime)
+    estimator.reset()
+    for frame in frames[:4]:
+        pair = to_grey(frame.left), to_grey(frame.right)
+        fast, (disparity, confidence) = estimator(*pair), plain(*pair)
+        assert np.quantile(np.abs(fast.disparity - disparity), 0.999) < 0.01
+        assert np.quantile(np.abs(fast.confidence - confidence), 0.999) < 0.01
+
+
+@pytest.mark.parametrize('device', ['cpu', pytest.param('cuda', marks=needs_gpu)])
+def test_the_half_precision_path_agrees_with_plain_torch(frames, device):
+    """On a CPU this runs all of the CUDA runtime but the recording of graphs."""
+    fast, plain = runtime(cuda.CudaRuntime, device), runtime(PlainRuntime, device)
+    results = []
+    for index, frame in enumerate(frames[:4]):
+        if index == 3:
+            fast.reset()
+            plain.reset()
+        pair = frame.left[54:, :160], frame.right[54:, :160]
+        pair = [to_grey(image) for image in pair] if index == 2 else pair
+        results.append((fast(*pair)[0], plain(*pair)[0]))
+    assert fast.name == 'CUDA graphs, fp16'
+    for found, expected in results:
+        assert np.quantile(np.abs(found - expected), 0.95) < 0.1
+
+
+@pytest.mark.parametrize('fault', ['differs', 'failed'])
+def test_a_faulty_fast_path_is_logged_and_not_used(frames, monkeypatch, caplog, fault):
+    def capture(work, device):
+        if fault == 'failed':
+            raise RuntimeError('cannot record')
+        return lambda: None
+
+    monkeypatch.setattr(cuda, '_capture', capture)
+    pair = frames[0].left[54:, :160], frames[0].right[54:, :160]
+    np.testing.assert_array_equal(runtime(cuda.CudaRuntime)(*pair), runtime(PlainRuntime)(*pair))
+    assert f'the fast CUDA path {fault}' in caplog.text
+
+
+def run_python(code, **options):
+    run = subprocess.run([sys.executable, '-c', code], capture_output=True, text=True, **options)
+    assert run.returncode == 0, run.stderr
+    return run.stdout
+
+
+def test_the_cpu_runtime_loads_no_telemetry_and_opens_no_socket():
+    code = """
+import sys
+events = []
+sys.addaudithook(lambda event, _: event.startswith(('socket.connect', 'socket.getaddr', 'urllib'))
+                 and events.append(event))
+import numpy as np
+from st_stereo_ros import StereoEstimator
+StereoEstimator(device='cpu')(*np.zeros((2, 8, 8), np.uint8))
+print(events, [n for n, m in sys.modules.items() if m and n.startswith('openvino_telemetry')])
+"""
+    assert run_python(code).strip() == '[] []'
+
+
+def test_gpu_hosts_need_no_ros_bag_or_cpu_runtime_package():
+    code = """
+import sys
+sys.modules.update(dict.fromkeys(['rclpy', 'sensor_msgs', 'rosbags', 'openvino', 'PIL']))
+import st_stereo_ros.runtime.cuda, st_stereo_ros.training.trainer, st_stereo_ros.cli
+from st_stereo_ros import StereoEstimator
+print('imported')
+"""
+    assert run_python(code).strip() == 'imported'
