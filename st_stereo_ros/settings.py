@@ -1,6 +1,7 @@
 """Typed settings. Each field becomes a ROS parameter, a command-line option and a docs row."""
 
 import dataclasses
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,6 +30,13 @@ class Setting:
         if self.limits and not self.limits[0] <= value <= self.limits[1]:
             low, high = self.limits
             raise StereoError(f'{self.name} must be from {low} to {high}, not {value}')
+
+    def table_row(self) -> str:
+        """Return the setting's row in the docs."""
+        allowed = ', '.join(self.choices) or ' to '.join(f'{x:g}' for x in self.limits or ())
+        default = f'`{json.dumps(self.default)}`'
+        cells = f'`{self.name}`', default, allowed, 'yes' if self.live else 'no', self.description
+        return f'| {" | ".join(cells)} |'
 
 
 def _setting(default: Any, description: str, **allowed: Any) -> Any:

@@ -95,6 +95,21 @@ def test_live_changes_keep_the_metres_and_the_size(node, drive, frames, change):
     assert_metric(after, true_depth(drive, 0), 0.04)
 
 
+def test_an_object_beyond_the_search_is_too_close_not_far(node, frames):
+    from probe import pixels
+
+    assert node.set(disparity_range=64).successful
+    assert not np.isneginf(node.depth(frames[0])).any()
+    left, right = frames[1].left.copy(), frames[1].right.copy()
+    left[20:130, 200:330] = right[20:130, 90:220] = frames[7].left[:39:-1, 240:370]
+    out = node.answer(dataclasses.replace(frames[1], left=left, right=right))
+    depth = pixels(out['depth/image'])
+    assert np.isneginf(depth[20:130, 200:330]).mean() > 0.6
+    assert np.isfinite(depth[20:130, 200:330]).mean() < 0.02
+    assert not np.isneginf(depth[:, :150]).any()
+    np.testing.assert_array_equal(pixels(out['disparity'].image) >= 0, np.isfinite(depth))
+
+
 def test_threshold_voxel_size_and_frame_change_live(node, frames):
     from probe import pixels
 

@@ -14,6 +14,7 @@ from st_stereo_ros.errors import StereoError
 from st_stereo_ros.geometry.alignment import check_alignment
 from st_stereo_ros.geometry.cloud import thin_cloud
 from st_stereo_ros.geometry.images import to_grey
+from st_stereo_ros.geometry.near import find_too_close
 from st_stereo_ros.geometry.validity import valid_pixels
 from st_stereo_ros.messages import decode
 from st_stereo_ros.stream.newest import NewestOnlyWorker
@@ -108,6 +109,13 @@ def test_the_mask_drops_flying_pixels_but_keeps_poles_and_slopes():
     assert valid[:, 20:70].all() and not valid[:, 70].any()
 
 
+def test_the_mask_drops_confident_specks_but_not_poles():
+    confidence = np.zeros((201, 303), np.float32)
+    confidence[50:62, 50:62] = confidence[30:190, 201:209] = 1
+    valid = valid_pixels(np.full_like(confidence, 5), confidence, 0.5, 192)
+    assert not valid[:, :100].any() and valid[30:190, 201:209].all()
+
+
 @pytest.mark.parametrize('seed', range(5))
 def test_thinning_keeps_one_real_point_per_voxel(seed):
     rng = np.random.default_rng(seed)
@@ -120,11 +128,12 @@ def test_thinning_keeps_one_real_point_per_voxel(seed):
     assert thin_cloud(cloud * np.nan, 0.5, 4).shape == (0, 4)
 
 
-def test_alignment_of_real_pairs(data):
+def test_real_pairs_are_sound_and_nothing_in_them_is_too_close(data):
     for benchmark in find_benchmarks(data):
         for case in benchmark.cases:
             left, right = map(read_image, case.pairs[-1])
             assert check_alignment(left, right, 0), case.name
+            assert find_too_close(left, right, 186, np.zeros(left.shape[:2], bool)) is None
             with pytest.raises(StereoError, match='swapped'):
                 check_alignment(right, left, 0)
             with pytest.raises(StereoError, match='not rectified'):

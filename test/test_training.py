@@ -24,7 +24,9 @@ def one_thread():
     torch.set_num_threads(threads)
 
 
-@pytest.mark.parametrize(('objective', 'start'), [('stereo', None), ('fusion', 'general')])
+@pytest.mark.parametrize(
+    ('objective', 'start'), [('stereo', None), ('flow', 'general'), ('fusion', 'general')]
+)
 def test_resuming_is_exact_and_every_part_learns(tmp_path, objective, start):
     recipe = dataclasses.replace(TINY, objective=objective)
     whole = Trainer(recipe, tmp_path / 'whole', CPU, start)
@@ -55,7 +57,7 @@ def test_the_loss_falls_and_untrained_parts_never_run(tmp_path, capsys):
     assert main(command) == 0 and 'step 150 of 150' in capsys.readouterr().out
     losses = EventAccumulator(str(tmp_path / 'logs')).Reload().Scalars('loss/disparity')
     assert losses[-1].value < 0.75 * losses[0].value
-    with pytest.raises(StereoError, match='no weights for: describer, selector, tracker'):
+    with pytest.raises(StereoError, match='no weights for: looks, pyramid, selector, tracker'):
         weights.load_model('sts-live', tmp_path / 'weights.safetensors')
 
 

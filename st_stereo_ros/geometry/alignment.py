@@ -11,6 +11,7 @@ from st_stereo_ros.geometry.images import to_grey
 
 _WIDTH = 640  # Larger images are shrunk by a whole factor to about this.
 _MIN_MATCHES = 25
+_MAX_TILT = 0.15  # Of the image's height.
 _ROW_TOLERANCE = 1.5  # In pixels of the shrunk image, as corners lie on whole ones.
 
 
@@ -40,9 +41,11 @@ def check_alignment(left: np.ndarray, right: np.ndarray, centre_offset: float) -
         for best, second in cv2.BFMatcher(cv2.NORM_HAMMING).knnMatch(looks, other_looks, 2)
         if best.distance < min(0.7 * second.distance, 50)
     ]
-    if len(shifts) < _MIN_MATCHES:
+    # False matches, which are all there is between unrelated views, land on any row.
+    plausible = [shift for shift in shifts if abs(shift[1]) * shrink < _MAX_TILT * len(left)]
+    if len(plausible) < max(_MIN_MATCHES, 0.7 * len(shifts)):
         return False
-    across, down = np.transpose(shifts)
+    across, down = np.transpose(plausible)
     level = np.abs(down) <= _ROW_TOLERANCE
     if level.mean() < 0.5:
         rows = np.median(abs(down)) * shrink

@@ -7,9 +7,9 @@ from torch.nn import functional
 from st_stereo_ros.models import layers
 
 _CHANNELS = 16
-_RADII = (1, 1, 3)  # Cells searched at 1/8, 1/16 and 1/32.
-_WIDTHS = (16, 32, 48)
-_CARRIED = 8  # Channels handed to the next level: flow, reliability and five free ones.
+_SEARCH_RADIUS = 3
+_SEARCHED = (2 * _SEARCH_RADIUS + 1) ** 2
+_CARRIED = 5  # Channels handed to the next level; the first is reliability.
 
 
 class FlowPyramid(nn.Module):
@@ -38,41 +38,52 @@ def local_correlation(first: Tensor, second: Tensor, radius: int) -> Tensor:
     return (torch.stack(shifts, 2) * first[:, :, None]).sum(1)
 
 
+def search_offsets(like: Tensor) -> Tensor:
+    """Return the flow in pixels that each cell of the coarse search stands for, as 2xKx1x1."""
+    steps = torch.arange(-_SEARCH_RADIUS, _SEARCH_RADIUS + 1, device=like.device) * 32.0
+    return torch.stack(torch.meshgrid(steps, steps, indexing='xy')).reshape(2, -1, 1, 1)
+
+
+def _block(inputs: int, width: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(
+        layers.conv(inputs, width),
+        nn.ReLU(),
+        layers.conv(width, width, dilation=2),
+        nn.ReLU(),
+        layers.conv(width, outputs),
+    )
+
+
 class FlowDecoder(nn.Module):
-    """Estimates flow between two pyramids; the coarsest search reaches about 110 px."""
+    """Searches about 100 px each way at 1/32, and corrects the result at 1/16 and 1/8."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.levels = nn.ModuleList(
-            nn.Sequential(
-                layers.conv((2 * radius + 1) ** 2 + _CARRIED - 1, width),
-                nn.ReLU(),
-                layers.conv(width, width, dilation=2),
-                nn.ReLU(),
-                layers.conv(width, _CARRIED),
-            )
-            for radius, width in zip(_RADII, _WIDTHS, strict=True)
-        )
+        self.search = _block(_SEARCHED, 48, _SEARCHED + _CARRIED)
+        self.levels = nn.ModuleList(_block(9 + 2 + _CARRIED, w, 2 + _CARRIED) for w in (32, 16))
 
-    def forward(self, first: tuple[Tensor, ...], second: tuple[Tensor, ...]) -> list[Tensor]:
-        """Return Bx3xHxW for each level, finest first.
+    def forward(self, *pyramids: Tensor) -> tuple[Tensor, ...]:
+        """Take one frame's three levels, then another's.
 
-        The channels are flow from `first` to `second` in pixels of the image, and the logit of
-        that flow being right.
+        Returns:
+            Bx3xHxW at 1/8 and at 1/16: flow from the first frame to the second in pixels of the
+            image, and the logit of that flow being right. Then the coarse search's logits.
         """
-        estimates: list[Tensor] = []
-        flow = torch.zeros_like(first[2][:, :2])
-        carried = torch.zeros_like(first[2][:, : _CARRIED - 1])
-        for level in (2, 1, 0):
-            cell = 8 << level
-            target = second[level] if level == 2 else layers.warp(second[level], flow / cell)
-            scores = local_correlation(first[level], target, _RADII[level])
-            output = self.levels[level](torch.cat([3 * scores, carried], 1)).float()
-            flow = flow + output[:, :2] * (cell / 2)
-            estimates.insert(0, torch.cat([flow, output[:, 2:3]], 1))
-            if level:
-                # Showing how flow departs from its surroundings lets the next level smooth it.
-                roughness = layers.squash((flow - layers.local_mean(flow)).detach(), cell / 8)
-                larger = layers.enlarge(torch.cat([flow.detach(), roughness, output[:, 2:7]], 1))
-                flow, carried = larger[:, :2], larger[:, 2:]
-        return estimates
+        first, second = pyramids[:3], pyramids[3:]
+        scores = 3 * local_correlation(first[2], second[2], _SEARCH_RADIUS)
+        logits, carried = self.search(scores).float().split([_SEARCHED, _CARRIED], 1)
+        logits = logits + 2 * scores
+        # Sharpening keeps a second, false peak from pulling the mean away.
+        flow = ((1.5 * logits).softmax(1)[:, None] * search_offsets(logits)).sum(2)
+        estimates = [logits]
+        for level, block in zip((1, 0), self.levels, strict=True):
+            cell, flow = 8 << level, flow.detach()
+            # Showing how flow departs from its surroundings lets this level smooth it.
+            roughness = layers.squash(flow - layers.local_mean(flow), cell / 4)
+            larger = layers.enlarge(torch.cat([flow, roughness, carried], 1))
+            flow = larger[:, :2]
+            scores = local_correlation(first[level], layers.warp(second[level], flow / cell), 1)
+            output = block(torch.cat([3 * scores, larger[:, 2:]], 1)).float()
+            flow, carried = flow + output[:, :2] * (cell / 2), output[:, 2:]
+            estimates.insert(0, torch.cat([flow, carried[:, :1]], 1))
+        return tuple(estimates)

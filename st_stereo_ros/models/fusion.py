@@ -5,38 +5,23 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from st_stereo_ros.models import layers, rigid
-from st_stereo_ros.models.flow import FlowDecoder, FlowPyramid
 from st_stereo_ros.models.stereo import HIDDEN
 
 CHECK_RADIUS = 1
-_LOOKS = 2  # Appearance channels, which show whether a warp landed on the same surface.
-_CUES = 2 * (4 + _LOOKS) + 4
+LOOKS = 2  # Appearance channels, which show whether a warp landed on the same surface.
+_CUES = 2 * (4 + LOOKS) + 4
 _WIDTH = 16
 
 
-class Describer(nn.Module):
-    """Makes what the next frame will need in order to recognise this one."""
+class Looks(nn.Conv2d):
+    """Sums up each cell's appearance, so that the next frame can recognise it."""
 
     def __init__(self) -> None:
-        super().__init__()
-        self.looks = nn.Conv2d(HIDDEN, _LOOKS, 1)
-        self.pyramid = FlowPyramid(HIDDEN)
+        super().__init__(HIDDEN, LOOKS, 1)
 
-    def forward(self, context: Tensor) -> tuple[Tensor, ...]:
-        """Return appearance at 1/4 and the three levels of the flow pyramid."""
-        return self.looks(context).float(), *self.pyramid(context)
-
-
-class Tracker(nn.Module):
-    """Estimates flow from this frame to the previous one."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.decoder = FlowDecoder()
-
-    def forward(self, *pyramids: Tensor) -> tuple[Tensor, ...]:
-        """Take this frame's three levels, then the previous frame's; see `FlowDecoder`."""
-        return tuple(self.decoder(pyramids[:3], pyramids[3:]))
+    def forward(self, context: Tensor) -> Tensor:
+        """Return float32 BxLOOKSxHxW."""
+        return super().forward(context).float()
 
 
 class Warper(nn.Module):
@@ -105,7 +90,7 @@ def _recall(memory: Tensor, flow: Tensor) -> tuple[Tensor, Tensor, Tensor, Tenso
     column, row = (layers.cell_grid(memory) + flow).split(1, 1)
     inside = (column > -1) & (column < width) & (row > -1) & (row < height)
     seen = layers.warp(memory, flow, padding='border')
-    disparity, square, confidence, looks = seen.split([1, 1, 1, _LOOKS], 1)
+    disparity, square, confidence, looks = seen.split([1, 1, 1, LOOKS], 1)
     return disparity, confidence * inside, (square - disparity * disparity).relu(), looks
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from st_stereo_ros.models import fusion, layers, stereo
+from st_stereo_ros.models import flow, fusion, layers, stereo
 from st_stereo_ros.models.matching import LEVEL_STEP, CostVolume, LookUp
 
 State = tuple[Tensor, ...]  # Disparity, its confidence logit, looks, and three pyramid levels.
@@ -49,14 +49,15 @@ class StsLive(nn.Module):
         self.refiner = stereo.Refiner()
         self.upsampler = stereo.Upsampler()
         self.convex_mix = stereo.ConvexMix()
-        self.describer = fusion.Describer()
-        self.tracker = fusion.Tracker()
+        self.pyramid = flow.FlowPyramid(stereo.HIDDEN)
+        self.tracker = flow.FlowDecoder()
+        self.looks = fusion.Looks()
         self.warper = fusion.Warper()
         self.selector = fusion.Selector()
         layers.initialise(self)
         self.upsampler.start_bilinear()
         # Residual branches and outputs start small, near to changing nothing.
-        outputs = [level.get_submodule('4') for level in self.tracker.decoder.levels]
+        outputs = [b.get_submodule('4') for b in (self.tracker.search, *self.tracker.levels)]
         branches = [*self.refiner.mix, *self.aggregator.mix32, self.aggregator.up32]
         for layer in (*branches, *outputs, self.refiner.head, self.selector.head):
             layer.get_parameter('weight').data.mul_(0.3)
@@ -104,7 +105,7 @@ class StsLive(nn.Module):
 
     def fuse(self, match: Match, previous: State | None) -> Fusion:
         """Join a match with the previous pair's state."""
-        looks, *pyramid = self.describer(match.context)
+        looks, pyramid = self.looks(match.context), self.pyramid(match.context)
         present = (match.disparity, match.certainty, looks)
         if previous is None:
             return Fusion((*present, *pyramid))

@@ -61,18 +61,24 @@ class Encoder(nn.Module):
 
     def forward(self, left: Tensor, right: Tensor) -> tuple[Tensor, ...]:
         """Return both views' descriptors, channels last, and the left view's context."""
-        patches, left_descriptors = self._encode(left, 1)
-        _, right_descriptors = self._encode(right, 2)
-        tone = _filter_grey(left.float() / 128 - 1, self.tone.weight, 4).relu()
-        return left_descriptors, right_descriptors, self.context(torch.cat([patches, tone], 1))
+        patches = self._patches(left, 1)
+        right_descriptors = self._describe(self._patches(right, 2), 2)
+        return self._describe(patches, 1), right_descriptors, self.context_of(left, patches)
 
-    def _encode(self, image: Tensor, density: int) -> tuple[Tensor, Tensor]:
-        patch, describe = self.patch, self.describe
-        stride, spread = (2, 2 // density), (1, density)
-        patches = functional.conv2d(2 * self.stem(image), patch.weight, patch.bias, stride, 1)
-        patches = patches.relu()
-        descriptors = functional.conv2d(patches, describe.weight, describe.bias, 1, spread, spread)
-        return patches, descriptors.permute(0, 2, 3, 1)
+    def context_of(self, image: Tensor, patches: Tensor | None = None) -> Tensor:
+        """Return the features of one image that guide every later stage."""
+        tone = _filter_grey(image.float() / 128 - 1, self.tone.weight, 4).relu()
+        patches = self._patches(image, 1) if patches is None else patches
+        return self.context(torch.cat([patches, tone], 1))
+
+    def _patches(self, image: Tensor, density: int) -> Tensor:
+        layer, stride = self.patch, (2, 2 // density)
+        return functional.conv2d(2 * self.stem(image), layer.weight, layer.bias, stride, 1).relu()
+
+    def _describe(self, patches: Tensor, density: int) -> Tensor:
+        layer, spread = self.describe, (1, density)
+        descriptors = functional.conv2d(patches, layer.weight, layer.bias, 1, spread, spread)
+        return descriptors.permute(0, 2, 3, 1)
 
 
 class Aggregator(nn.Module):

@@ -83,11 +83,20 @@ class CompiledStage(nn.Module):
         return _core().compile_model(graph, 'CPU', _CONFIG).create_infer_request()
 
     def _convert(self, inputs: tuple[Tensor, ...], path: Path) -> Any:
+        # `convert_model` does the same, but reports each call if the program has loaded telemetry.
+        from openvino.frontend import FrontEndManager
+        from openvino.frontend.pytorch.ts_decoder import TorchScriptPythonDecoder
+
         with warnings.catch_warnings():
             warnings.simplefilter('ignore')  # Tracing warns that sizes become constants.
             traced = torch.jit.trace(self.stage, inputs, check_trace=False)
-            shapes = [tensor.shape for tensor in inputs]
-            graph = _openvino().convert_model(traced, example_input=inputs, input=shapes)
+            decoder = TorchScriptPythonDecoder(traced, example_input=inputs)
+        frontend = FrontEndManager().load_by_framework('pytorch')
+        source = frontend.load(decoder)
+        for place, tensor in zip(source.get_inputs(), inputs, strict=True):
+            source.set_partial_shape(place, _openvino().PartialShape(list(tensor.shape)))
+            source.set_element_type(place, _openvino().Type(tensor.numpy().dtype))
+        graph = frontend.convert(source)
         try:
             with replacing(path) as layout, replacing(path.with_suffix('.bin')) as values:
                 _openvino().serialize(graph, layout, values)

@@ -13,6 +13,7 @@ from st_stereo_ros.errors import StereoError
 from st_stereo_ros.geometry.alignment import check_alignment
 from st_stereo_ros.geometry.calibration import Rectifier
 from st_stereo_ros.geometry.images import check_pair
+from st_stereo_ros.geometry.near import find_too_close
 from st_stereo_ros.geometry.rig import StereoRig
 from st_stereo_ros.geometry.validity import MIN_DISPARITY, RANGE_MARGIN
 from st_stereo_ros.settings import EstimatorSettings, PipelineSettings
@@ -62,6 +63,7 @@ class DepthPipeline:
             earlier.estimator if earlier and same else StereoEstimator(**self._arguments)
         )
         self._view: tuple | None = None
+        self._warm_size: list[int] = earlier._warm_size if earlier and same else []
         self._stamp: int | None = None
         self._unchecked, self._valid_share = 0, 0.0
 
@@ -96,7 +98,7 @@ class DepthPipeline:
             self._unchecked = _CHECK_EVERY
         if checked := self._unchecked >= _CHECK_EVERY:
             self._check(left, right)
-        result = self._to_depth(left, self._estimate(left, right, warm_up=new))
+        result = self._to_depth(left, right, self._estimate(left, right))
         if not checked and result.valid_share < _SUSPECT_FALL * self._valid_share:
             self._check(left, right)
         self._unchecked += 1
@@ -136,7 +138,7 @@ class DepthPipeline:
         if self._fault:
             raise StereoError(str(self._fault))
 
-    def _estimate(self, left: np.ndarray, right: np.ndarray, *, warm_up: bool) -> StereoResult:
+    def _estimate(self, left: np.ndarray, right: np.ndarray) -> StereoResult:
         height, width = left.shape[:2]
         if self._shift:
             right = right.take(np.arange(width) - self._shift, 1, mode='clip')
@@ -145,8 +147,9 @@ class DepthPipeline:
             left, right = (
                 cv2.resize(i, small, interpolation=cv2.INTER_AREA) for i in (left, right)
             )
-        if warm_up:
+        if small != self._warm_size:
             self.estimator.warm_up(left, right)
+            self._warm_size = small
         result = self.estimator(left, right)
         if not shrunk:
             return result
@@ -161,7 +164,7 @@ class DepthPipeline:
         valid = valid.view(bool) & (cv2.absdiff(disparity, nearest) < 0.5)
         return StereoResult(disparity * (width / small[0]), confidence, valid)
 
-    def _to_depth(self, left: np.ndarray, result: StereoResult) -> DepthFrame:
+    def _to_depth(self, left: np.ndarray, right: np.ndarray, result: StereoResult) -> DepthFrame:
         disparity, valid = result.disparity, result.valid
         low, high = self._limits
         if self._shift or self._rectifier:  # Matches in filled-in pixels are not measurements.
@@ -175,6 +178,10 @@ class DepthPipeline:
         disparity += self._start
         too_close = (disparity >= high) & (result.confidence >= self.settings.confidence_threshold)
         valid &= (disparity >= max(low, MIN_DISPARITY)) & (disparity < high)
+        near = find_too_close(left, right, high + self._rig.centre_offset, valid | too_close)
+        if near is not None:
+            too_close |= near
+            valid &= ~near
         return DepthFrame(
             left, self._rig, disparity, result.confidence, valid, too_close, (low, high)
         )

@@ -46,6 +46,8 @@ class SceneBatches(torch.utils.data.Dataset):
             newest, use = divmod(position, recipe.reuse)
             samples.append(self._record(self._rendered(lane, abs(newest - use * _GAP)), rng, use))
         batch = torch.utils.data.default_collate(samples)
+        if 'disparity' not in batch:
+            return batch
         truth = batch['disparity'].numpy()[..., ::8, ::8]
         needed = np.quantile(truth * (truth < UNKNOWABLE), 0.97) + 8
         # Too short a range teaches the model to doubt what is nearer than it can search.

@@ -9,6 +9,7 @@ from st_stereo_ros.data.synthetic.sensor import random_sensors
 from st_stereo_ros.training.batches import UNKNOWABLE, Sample, grey, spoil
 
 FRAMES = 3
+_MARGIN = 64
 
 
 def render_clip(scene: Scene) -> Sample:
@@ -50,4 +51,38 @@ def record_clip(rendered: Sample, rng: np.random.Generator, use: int) -> Sample:
         'disparity': truth,
         'flow': flow,
         'seen': seen,
+    }
+
+
+def render_motion(scene: Scene) -> Sample:
+    """Render two left frames, further apart than usual, with the flow from later to earlier."""
+    now, before = scene.view(), scene.view(-1.5)
+    motion = now.motion_to(before)
+    return {
+        'radiance': np.stack([grey(now.radiance), grey(before.radiance)]),
+        'flow': motion.flow.transpose(2, 0, 1),
+        'seen': ~motion.occluded[None],
+    }
+
+
+def record_motion(rendered: Sample, rng: np.random.Generator, use: int) -> Sample:
+    """Record two frames, mirrored at random and cropped apart, which adds to their flow."""
+    signs = rng.choice([-1, 1], 2)
+    radiance, flow, seen = (
+        rendered[name][..., :: signs[1], :: signs[0]] for name in ('radiance', 'flow', 'seen')
+    )
+    height, width = (max(side - _MARGIN, _MARGIN) for side in radiance.shape[1:])
+    corners = rng.integers(
+        0, (radiance.shape[2] - width + 1, radiance.shape[1] - height + 1), (2, 2)
+    )
+    corners[1] = corners[0] + (corners[1] - corners[0]) * rng.choice([0, 0.4, 1])
+    here, there = ((..., slice(y, y + height), slice(x, x + width)) for x, y in corners)
+    flow = flow[here] * signs.astype(np.float32)[:, None, None]
+    flow += (corners[0] - corners[1]).astype(np.float32)[:, None, None]
+    first, second = random_sensors(rng, radiance.mean())
+    return {
+        'now': first.record(radiance[0][here].copy(), rng)[None],
+        'before': second.record(radiance[1][there].copy(), rng)[None],
+        'flow': flow,
+        'seen': seen[here].copy(),
     }

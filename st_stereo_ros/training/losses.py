@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from st_stereo_ros.models.flow import search_offsets
 from st_stereo_ros.models.stereo import BIN_WIDTH, FIRST_BIN
 
 
@@ -44,12 +45,18 @@ def confidence_loss(confidence: Tensor, estimate: Tensor, truth: Tensor) -> Tens
     return -(torch.where(right, confidence, 1 - confidence) + 1e-4).log().mean()
 
 
-def flow_loss(estimate: Tensor, truth: Tensor, seen: Tensor) -> Tensor:
-    """Score Bx3xhxw flow and reliability against full-size flow and where it can be seen."""
-    cell = truth.shape[2] // estimate.shape[2]
-    truth, seen = (x[..., cell // 2 :: cell, cell // 2 :: cell] for x in (truth, seen))
-    error = ((estimate[:, :2] - truth).square().sum(1, keepdim=True) + 0.01).sqrt()
-    weights = (truth.abs().amax(1, keepdim=True) < 160) * torch.where(seen, 1, 0.25)
-    right = (error < cell / 4) & seen
-    doubt = functional.binary_cross_entropy_with_logits(estimate[:, 2:], right.float())
-    return weighted_mean((error * (8 / cell)).log1p(), weights) + 0.3 * doubt
+def flow_loss(estimates: tuple[Tensor, ...], truth: Tensor, seen: Tensor) -> Tensor:
+    """Score what `FlowDecoder` returns against full-size flow, and where that can be seen."""
+    weights = (truth.abs().amax(1, keepdim=True) < 130) * torch.where(seen, 1, 0.25)
+    *levels, logits = estimates
+    # A tent spreads the true flow over the four searched cells around it.
+    gaps = (truth[:, :, None, 16::32, 16::32] - search_offsets(logits)).abs()
+    surprise = -((1 - gaps / 32).relu().prod(1) * logits.log_softmax(1)).sum(1, keepdim=True)
+    total = 0.5 * weighted_mean(surprise, weights[..., 16::32, 16::32])
+    for level, cell in zip(levels, (8, 16), strict=True):
+        centres = ..., slice(cell // 2, None, cell), slice(cell // 2, None, cell)
+        error = ((level[:, :2] - truth[centres]).square().sum(1, keepdim=True) + 0.01).sqrt()
+        right = ((error < cell / 4) & seen[centres]).float()
+        doubt = functional.binary_cross_entropy_with_logits(level[:, 2:], right)
+        total = total + weighted_mean((error * (8 / cell)).log1p(), weights[centres]) + 0.3 * doubt
+    return total / 3

@@ -52,6 +52,12 @@ def _stereo_losses(model: StsLive, batch: dict[str, Any], step: int) -> dict[str
     }
 
 
+def _flow_losses(model: StsLive, batch: dict[str, Any], step: int) -> dict[str, Tensor]:
+    levels = model.pyramid(model.encoder.context_of(torch.cat([batch['now'], batch['before']])))
+    now, before = zip(*(level.chunk(2) for level in levels), strict=True)
+    return {'flow': losses.flow_loss(model.tracker(*now, *before), batch['flow'], batch['seen'])}
+
+
 def _fusion_losses(model: StsLive, batch: dict[str, Any], step: int) -> dict[str, Tensor]:
     state, per_frame = None, []
     for frame in range(clips.FRAMES):
@@ -70,7 +76,7 @@ def _fusion_losses(model: StsLive, batch: dict[str, Any], step: int) -> dict[str
         alone = losses.log_l1(match.disparity, truth, weights)
         per_frame.append(
             {
-                'flow': torch.stack([losses.flow_loss(f, *motion) for f in fused.flows]).mean(),
+                'flow': losses.flow_loss(fused.flows, *motion),
                 'choice': 0.3 * losses.choice_loss(hypotheses, logits, truth, weights),
                 'gain': 3 * (losses.log_l1(disparity, truth, weights) - alone),
                 'confidence': losses.confidence_loss(certainty.sigmoid(), disparity, truth),
@@ -82,8 +88,15 @@ def _fusion_losses(model: StsLive, batch: dict[str, Any], step: int) -> dict[str
 _STEREO_PARTS = ('encoder', 'aggregator', 'refiner', 'upsampler')
 OBJECTIVES = {
     'stereo': Objective(_STEREO_PARTS, batches.render_pair, batches.record_pair, _stereo_losses),
+    'flow': Objective(
+        ('pyramid', 'tracker'),
+        clips.render_motion,
+        clips.record_motion,
+        _flow_losses,
+        needs=('encoder',),
+    ),
     'fusion': Objective(
-        ('describer', 'tracker', 'selector'),
+        ('pyramid', 'tracker', 'looks', 'selector'),
         clips.render_clip,
         clips.record_clip,
         _fusion_losses,

@@ -1,4 +1,4 @@
-# Starts from general-2-fusion. The main stereo stage; flow and selection stay as they are.
+# Starts from general-2-flow. The main stereo stage; flow stays as it is.
 objective: stereo
 steps: 11000
 batch: 3
