@@ -44,7 +44,7 @@ class Warper(nn.Module):
         """
         with torch.autocast(flow.device.type, enabled=False):
             height, width = disparity.shape[2:]
-            flow, reliability = layers.enlarge(flow.detach()).split([2, 1], 1)
+            flow, reliability = layers.enlarge(flow).split([2, 1], 1)
             old = [
                 old_disparity,
                 old_disparity * old_disparity,
@@ -59,7 +59,7 @@ class Warper(nn.Module):
             points = torch.cat([place.expand_as(flow), disparity], 1) / rigid.UNIT
             targets = torch.cat([place + flow, by_flow[0]], 1) / rigid.UNIT
             trust = certainty.sigmoid() * by_flow[1] * reliability.sigmoid() / (1 + by_flow[2])
-            sparse = (x[..., 1::4, 1::4].flatten(2) for x in (points, targets, trust.detach()))
+            sparse = (x[..., 1::4, 1::4].flatten(2) for x in (points, targets, trust))
             motion = rigid.fit_motion(*sparse)
             moved = rigid.move(points.flatten(2), motion).reshape(points.shape)
             rigid_flow = moved[:, :2] * rigid.UNIT - place

@@ -30,7 +30,6 @@ class Fusion(NamedTuple):
     """A match joined with history. Without history, only `state` is filled."""
 
     state: State
-    flows: tuple[Tensor, ...] = ()
     choice: tuple[Tensor, ...] = ()  # The three hypotheses and their logits.
 
 
@@ -109,13 +108,13 @@ class StsLive(nn.Module):
         present = (match.disparity, match.certainty, looks)
         if previous is None:
             return Fusion((*present, *pyramid))
-        flows = self.tracker(*pyramid, *previous[3:])
-        hypotheses, cues = self.warper(flows[0], *present, *previous[:3])
+        motion = self.tracker(*pyramid, *previous[3:])[0]
+        hypotheses, cues = self.warper(motion, *present, *previous[:3])
         scores = self.look_up(match.volume, hypotheses, fusion.CHECK_RADIUS)
         disparity, certainty, logits = self.selector(
             hypotheses, scores, cues, match.hidden, match.certainty
         )
-        return Fusion((disparity, certainty, looks, *pyramid), flows, (hypotheses, logits))
+        return Fusion((disparity, certainty, looks, *pyramid), (hypotheses, logits))
 
     def enlarge(self, disparity: Tensor, certainty: Tensor, match: Match, left: Tensor) -> Tensor:
         """Return disparity and confidence at the image's size, as Bx2xHxW."""

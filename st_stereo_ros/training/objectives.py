@@ -70,13 +70,11 @@ def _fusion_losses(model: StsLive, batch: dict[str, Any], step: int) -> dict[str
             continue
         weights = _weights(truth, batch['disparity_range'])[..., 1::4, 1::4]
         truth = losses.cell_truth(truth)
-        motion = batch['flow'][:, frame - 1], batch['seen'][:, frame - 1]
         hypotheses, logits = fused.choice
         # Only the difference from the single pair is logged; that changes no gradient.
         alone = losses.log_l1(match.disparity, truth, weights)
         per_frame.append(
             {
-                'flow': losses.flow_loss(fused.flows, *motion),
                 'choice': 0.3 * losses.choice_loss(hypotheses, logits, truth, weights),
                 'gain': 3 * (losses.log_l1(disparity, truth, weights) - alone),
                 'confidence': losses.confidence_loss(certainty.sigmoid(), disparity, truth),
@@ -96,10 +94,10 @@ OBJECTIVES = {
         needs=('encoder',),
     ),
     'fusion': Objective(
-        ('pyramid', 'tracker', 'looks', 'selector'),
+        ('looks', 'selector'),
         clips.render_clip,
         clips.record_clip,
         _fusion_losses,
-        needs=_STEREO_PARTS,
+        needs=(*_STEREO_PARTS, 'pyramid', 'tracker'),
     ),
 }
