@@ -1,6 +1,5 @@
 """Short clips, for the parts of a model that use history."""
 
-
 import numpy as np
 
 from st_stereo_ros.data.synthetic.scene import Scene
