@@ -51,7 +51,9 @@ def find_too_close(
     if not believed.any():
         return None
     # One cell more covers the rim, onto which the network spreads the background.
-    mask = cv2.dilate(believed[patches].astype(np.uint8), np.ones((3, 3), np.uint8))
+    mask = cv2.dilate(
+        believed[patches.astype(np.intp)].astype(np.uint8), np.ones((3, 3), np.uint8)
+    )
     return cv2.resize(mask, (width, height), interpolation=cv2.INTER_NEAREST_EXACT).view(bool)
 
 

@@ -46,7 +46,9 @@ def _trusted(confidence: np.ndarray, threshold: float) -> np.ndarray:
     large = np.bincount(regions.ravel()) >= min(_ISLAND_CELLS, cells.size // 8)
     large[0] = False
     near_large = cv2.dilate(
-        large.view(np.uint8)[regions], np.ones((2, 2), np.uint8), anchor=(0, 0)
+        large.view(np.uint8).take(regions.astype(np.intp)),
+        np.ones((2, 2), np.uint8),
+        anchor=(0, 0),
     )
     support = cv2.resize(near_large, None, fx=4, fy=4, interpolation=cv2.INTER_NEAREST)
     return confident & support[: confident.shape[0], : confident.shape[1]].view(bool)

@@ -83,7 +83,7 @@ def convex_mix(cells: np.ndarray, weights: np.ndarray, maps: np.ndarray) -> None
     """Fill Cx(4H+4)x(4W+4) `maps` from CxHxW `cells` and (H+1)x(W+1)x4x16 `weights`."""
     count, height, width = cells.shape
     for y in numba.prange(height + 1):
-        row: int = numba.int64(y)  # The loop's own index is unsigned.
+        row = int(numba.int64(y))  # The loop's own index is unsigned.
         top, bottom = max(row - 1, 0), min(row, height - 1)
         for c in range(count):
             for x in range(width + 1):
