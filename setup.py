@@ -17,7 +17,7 @@ data_files = [
     (f'share/{NAME}/config', [*glob('config/*.*'), f'{NAME}/nodes/fastdds.xml']),
     (f'share/{NAME}/config/presets', glob('config/presets/*.yaml')),
 ]
-if {'bdist_wheel', 'editable_wheel'} & set(sys.argv):  # colcon writes these itself; see setup.cfg.
+if 'bdist_wheel' in sys.argv:  # colcon writes these itself; see setup.cfg.
     data_files.append((f'lib/{NAME}', glob('libexec/*')))
 
 setup(

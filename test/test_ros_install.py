@@ -16,7 +16,11 @@ from st_stereo_ros.data.synthetic.drive import PERIOD, START, GeneratedDrive
 from st_stereo_ros.files import read_yaml
 
 ROOT = Path(__file__).parent.parent
-needs_ros2 = pytest.mark.skipif(not shutil.which('ros2'), reason='needs the ros2 command')
+PREFIXES = os.environ.get('AMENT_PREFIX_PATH', '').split(os.pathsep)
+needs_ros2 = pytest.mark.skipif(
+    not (shutil.which('ros2') and any(Path(p, 'share/st_stereo_ros').is_dir() for p in PREFIXES)),
+    reason='needs the ros2 command and the built package',
+)
 
 
 @contextlib.contextmanager

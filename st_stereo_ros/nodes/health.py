@@ -1,6 +1,7 @@
 """What the stereo node reports on /diagnostics."""
 
 import logging
+import math
 import statistics
 import time
 from collections import deque
@@ -27,6 +28,7 @@ class Health:
         self._node, self._source = node, source
         self._publisher = node.create_publisher(DiagnosticArray, '/diagnostics', 5)
         self._started = time.monotonic()
+        self._last_answer = -math.inf
         self._counts: deque[tuple[float, ...]] = deque([(self._started, 0, 0, 0)])
         self._latencies: deque[float] = deque(maxlen=15)
         self._busy_since: float | None = None
@@ -41,12 +43,17 @@ class Health:
         """Note that a pair's results are out."""
         self._latencies.append(time.monotonic() - arrived)
         self._answered += 1
+        self._last_answer = time.monotonic()
         self._busy_since, self._fault, self._valid_share = None, '', valid_share
 
     def failed(self, reason: str) -> None:
         """Note that a pair gave no depth."""
         self._failed += 1
         self._busy_since, self._fault = None, reason
+
+    def waiting(self, reason: str) -> None:
+        """Note that a pair cannot be worked on yet."""
+        self._fault = reason
 
     def publish(self, device: str, model: str) -> None:
         """Publish the status, and log it unless all is well."""
@@ -89,7 +96,8 @@ class Health:
     def _verdict(self, now: float) -> tuple[bytes, str]:
         since = self._busy_since
         slow = since is not None and now - since > _GRACE_SECONDS
-        reasons = list(filter(None, (self._fault, self._source.why_no_pairs())))
+        silence = self._source.why_no_pairs() if now - self._last_answer > _GRACE_SECONDS else ''
+        reasons = list(filter(None, (self._fault, silence)))
         if slow or not (self._answered or reasons):
             level = DiagnosticStatus.ERROR if self._answered else DiagnosticStatus.WARN
             return level, 'no depth yet: the model is being compiled, or is slow'

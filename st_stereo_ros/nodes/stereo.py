@@ -81,7 +81,7 @@ class StereoNode(PackageNode):
         if pair.calibration or settings.calibration or settings.focal_length:
             self._health.skipped += self._worker.submit(pair)
         else:
-            self._health.failed(self._input.why_no_calibration())
+            self._health.waiting(self._input.why_no_calibration())
 
     def _answer(self, pair: MessagePair) -> None:
         setup = self._setup
