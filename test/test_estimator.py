@@ -73,6 +73,16 @@ def test_a_covered_lens_gives_no_depth_despite_history(estimator, frames, covere
     assert estimator(left, right).valid.mean() < 0.02
 
 
+@pytest.mark.parametrize('level', [0, 1, 16, 128, 255])
+def test_a_flat_view_gives_no_depth(estimator, frames, level):
+    flat = np.full(frames[0].left.shape, level, np.uint8)
+    flat[40, 100] = flat[90, 300] = 255 - level  # Faulty pixels.
+    for pair in ((flat, flat), (frames[0].left, flat), (flat, frames[0].right)):
+        alone(estimator, frames[0].left, frames[0].right)
+        for _ in range(2):
+            assert not estimator(*pair).valid.any()
+
+
 def test_grey_views_and_read_only_arrays_read_alike(estimator, frames):
     frame = frames[0]
     expected = alone(estimator, frame.left, frame.right).disparity

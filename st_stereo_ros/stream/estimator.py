@@ -7,7 +7,7 @@ import numpy as np
 
 from st_stereo_ros.errors import StereoError
 from st_stereo_ros.geometry.images import check_pair
-from st_stereo_ros.geometry.validity import valid_pixels
+from st_stereo_ros.geometry.validity import doubt_blank_regions, valid_pixels
 from st_stereo_ros.models.live import StsLive
 from st_stereo_ros.runtime import choose_device, create_runtime
 from st_stereo_ros.settings import EstimatorSettings
@@ -80,6 +80,7 @@ class StereoEstimator:
         self._size = None  # Should this call fail, the next starts afresh.
         disparity, confidence = self._runtime(left, right)
         self._size = size
+        doubt_blank_regions(left, right, disparity, confidence)
         threshold = settings.confidence_threshold
         valid = valid_pixels(disparity, confidence, threshold, settings.disparity_range)
         return StereoResult(disparity, confidence, valid)
