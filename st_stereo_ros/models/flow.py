@@ -26,7 +26,7 @@ class FlowPyramid(nn.Module):
         levels = []
         for shrink, describe in zip(self.shrink, self.describe, strict=True):
             features = shrink(features).relu()
-            levels.append(layers.unit_length(describe(features)).float())
+            levels.append(layers.unit_length(describe(features)).float().contiguous())
         return tuple(levels)
 
 
@@ -35,7 +35,12 @@ def local_correlation(first: Tensor, second: Tensor, radius: int) -> Tensor:
     height, width = first.shape[2:]
     padded, size = functional.pad(second, (radius,) * 4), 2 * radius + 1
     shifts = [padded[..., y : y + height, x : x + width] for y in range(size) for x in range(size)]
-    return (torch.stack(shifts, 2) * first[:, :, None]).sum(1)
+    return (
+        (torch.stack(shifts, 2) * first[:, :, None])
+        .flatten(3)
+        .sum(1)
+        .unflatten(2, (height, width))
+    )
 
 
 def search_offsets(like: Tensor) -> Tensor:

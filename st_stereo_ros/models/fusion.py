@@ -21,7 +21,7 @@ class Looks(nn.Conv2d):
 
     def forward(self, context: Tensor) -> Tensor:
         """Return float32 BxLOOKSxHxW."""
-        return super().forward(context).float()
+        return super().forward(context).float().contiguous()
 
 
 class Warper(nn.Module):

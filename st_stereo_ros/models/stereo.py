@@ -69,7 +69,8 @@ class Encoder(nn.Module):
         """Return the features of one image that guide every later stage."""
         tone = _filter_grey(image.float() / 128 - 1, self.tone.weight, 4).relu()
         patches = self._patches(image, 1) if patches is None else patches
-        return self.context(torch.cat([patches, tone], 1))
+        context = self.context(torch.cat([patches, tone], 1))
+        return context.contiguous(memory_format=torch.channels_last)  # As convolutions like it.
 
     def _patches(self, image: Tensor, density: int) -> Tensor:
         layer, stride = self.patch, (2, 2 // density)
@@ -170,6 +171,7 @@ class Refiner(nn.Module):
         offsets, logits, certainty = self.head(hidden).float().split(HYPOTHESES, 1)
         corrected = hypotheses + offsets
         disparity = layers.blend_nearest_mode(corrected, logits, 3)
+        hidden = hidden.contiguous(memory_format=torch.channels_last)
         return disparity, certainty, hidden, corrected, logits
 
 

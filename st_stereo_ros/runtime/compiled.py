@@ -7,6 +7,7 @@ import logging
 import os
 import sys
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -37,7 +38,7 @@ def _core() -> Any:
 
 @functools.cache
 def _code_digest() -> bytes:
-    sources = sorted(Path(models.__file__).parent.glob('*.py'))
+    sources = [Path(__file__), *sorted(Path(models.__file__).parent.glob('*.py'))]
     versions = f'{torch.__version__} {_openvino().__version__}'.encode()
     return hashlib.sha256(b''.join([versions, *map(Path.read_bytes, sources)])).digest()
 
@@ -45,6 +46,35 @@ def _code_digest() -> bytes:
 def cache_folder() -> Path:
     """Return where converted stages are kept between runs."""
     return Path(os.environ.get('XDG_CACHE_HOME') or Path.home() / '.cache') / 'st_stereo_ros'
+
+
+def _is_channels_last(tensor: Tensor) -> bool:
+    last = tensor.is_contiguous(memory_format=torch.channels_last)
+    return last and not tensor.is_contiguous()
+
+
+def _as_stored(tensors: Iterable[Tensor]) -> tuple[Tensor, ...]:
+    """Put the axes of channels-last tensors in the order of their memory."""
+    return tuple(t.permute(0, 2, 3, 1) if _is_channels_last(t) else t for t in tensors)
+
+
+def _as_indexed(tensors: Iterable[Tensor], channels_last: Iterable[bool]) -> tuple[Tensor, ...]:
+    pairs = zip(tensors, channels_last, strict=True)
+    return tuple(t.permute(0, 3, 1, 2) if last else t for t, last in pairs)
+
+
+class _InMemoryOrder(nn.Module):
+    """A stage that takes and gives tensors as they lie in memory, so that none is reordered."""
+
+    def __init__(self, stage: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        super().__init__()
+        self.stage, self._inputs_last = stage, tuple(map(_is_channels_last, inputs))
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        outputs = self.stage(*_as_indexed(inputs, self._inputs_last))
+        outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+        self.outputs_last = tuple(map(_is_channels_last, outputs))
+        return _as_stored(outputs)
 
 
 class CompiledStage(nn.Module):
@@ -61,14 +91,14 @@ class CompiledStage(nn.Module):
 
     def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
         """Return what the stage would."""
-        key = tuple((tensor.shape, tensor.dtype) for tensor in inputs)
-        request = self._requests.pop(key, None) or self._compile(inputs, key)
-        self._requests[key] = request
+        key = tuple((t.shape, t.dtype, _is_channels_last(t)) for t in inputs)
+        self._requests[key] = self._requests.pop(key, None) or self._compile(inputs, key)
+        request, outputs_last = self._requests[key]
         if len(self._requests) > _SIZES_KEPT:
             del self._requests[next(iter(self._requests))]
-        arrays = [tensor.numpy() for tensor in inputs]
+        arrays = [tensor.numpy() for tensor in _as_stored(inputs)]
         results = request.infer(arrays, share_inputs=True, share_outputs=True).to_tuple()
-        outputs = tuple(map(torch.from_numpy, results))
+        outputs = _as_indexed(map(torch.from_numpy, results), outputs_last)
         return outputs if len(outputs) > 1 else outputs[0]
 
     def _compile(self, inputs: tuple[Tensor, ...], key: tuple) -> Any:
@@ -80,16 +110,18 @@ class CompiledStage(nn.Module):
             graph = _core().read_model(path)
         except RuntimeError:  # Not there yet, or damaged.
             graph = self._convert(inputs, path)
-        return _core().compile_model(graph, 'CPU', _CONFIG).create_infer_request()
+        outputs_last = [flag == '1' for flag in graph.get_rt_info('channels_last').astype(str)]
+        return _core().compile_model(graph, 'CPU', _CONFIG).create_infer_request(), outputs_last
 
     def _convert(self, inputs: tuple[Tensor, ...], path: Path) -> Any:
         # `convert_model` does the same, but reports each call if the program has loaded telemetry.
         from openvino.frontend import FrontEndManager
         from openvino.frontend.pytorch.ts_decoder import TorchScriptPythonDecoder
 
+        stage, inputs = _InMemoryOrder(self.stage, inputs), _as_stored(inputs)
         with warnings.catch_warnings():
             warnings.simplefilter('ignore')  # Tracing warns that sizes become constants.
-            traced = torch.jit.trace(self.stage, inputs, check_trace=False)
+            traced = torch.jit.trace(stage, inputs, check_trace=False)
             decoder = TorchScriptPythonDecoder(traced, example_input=inputs)
         frontend = FrontEndManager().load_by_framework('pytorch')
         source = frontend.load(decoder)
@@ -97,6 +129,7 @@ class CompiledStage(nn.Module):
             source.set_partial_shape(place, _openvino().PartialShape(list(tensor.shape)))
             source.set_element_type(place, _openvino().Type(tensor.numpy().dtype))
         graph = frontend.convert(source)
+        graph.set_rt_info(''.join(str(int(last)) for last in stage.outputs_last), 'channels_last')
         try:
             with replacing(path) as layout, replacing(path.with_suffix('.bin')) as values:
                 _openvino().serialize(graph, layout, values)
