@@ -124,7 +124,9 @@ class Probe(contextlib.ExitStack):
             fields = image_fields(rgb, encoding, **options)
         fields |= changes or {}
         fields['data'] = array.array('B', fields['data'])
-        self.images[side].publish(self.images[side].msg_type(header=self.header(offset), **fields))
+        header = self.header(offset)
+        header.frame_id = (FRAME, 'right_optical_frame')[side]  # As most drivers have it.
+        self.images[side].publish(self.images[side].msg_type(header=header, **fields))
 
     def send(self, frame, skew=0, calibrate=True, **options):
         self.stamp += PERIOD

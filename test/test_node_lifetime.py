@@ -35,7 +35,7 @@ def test_cameras_of_every_kind_come_and_go(probe, drive, frames):
         probe.infos[-1].publish(encode.camera_info(probe.header(), camera))
     probe.spin(2)
     assert_metric(probe.depth(frames[0], calibrate=False), true_depth(drive, 0))
-    assert 'blind zone: nearer than 0.66 m' in probe.log
+    assert 'blind zone: nearer than 0.66 m' in probe.log and 'RViz needs a TF' in probe.log
 
     for camera in (
         {},

@@ -26,7 +26,7 @@ class FlowPyramid(nn.Module):
         levels = []
         for shrink, describe in zip(self.shrink, self.describe, strict=True):
             features = shrink(features).relu()
-            levels.append(layers.unit_length(describe(features)).float().contiguous())
+            levels.append(layers.unit_length(describe(features)).contiguous())
         return tuple(levels)
 
 

@@ -48,6 +48,7 @@ def squash(values: Tensor, scale: float) -> Tensor:
 
 def unit_length(features: Tensor, axis: int = 1) -> Tensor:
     """Scale feature vectors to length one, or less where they are nearly zero."""
+    features = features.float()  # Their squares can overflow half precision.
     return features * torch.rsqrt((features * features).sum(axis, keepdim=True) + FAINT)
 
 

@@ -32,12 +32,12 @@ class Health:
         self._counts: deque[tuple[float, ...]] = deque([(self._started, 0, 0, 0)])
         self._latencies: deque[float] = deque(maxlen=15)
         self._busy_since: float | None = None
-        self._fault, self._valid_share = '', 1.0
+        self._fault, self._obstacle, self._valid_share = '', '', 1.0
         self._answered = self._failed = self.skipped = 0
 
     def working(self) -> None:
         """Note that work on a pair begins."""
-        self._busy_since = time.monotonic()
+        self._busy_since, self._obstacle = time.monotonic(), ''
 
     def answered(self, arrived: float, valid_share: float) -> None:
         """Note that a pair's results are out."""
@@ -53,7 +53,7 @@ class Health:
 
     def waiting(self, reason: str) -> None:
         """Note that a pair cannot be worked on yet."""
-        self._fault = reason
+        self._obstacle = reason
 
     def publish(self, device: str, model: str) -> None:
         """Publish the status, and log it unless all is well."""
@@ -97,7 +97,7 @@ class Health:
         since = self._busy_since
         slow = since is not None and now - since > _GRACE_SECONDS
         silence = self._source.why_no_pairs() if now - self._last_answer > _GRACE_SECONDS else ''
-        reasons = list(filter(None, (self._fault, silence)))
+        reasons = list(filter(None, (self._obstacle or self._fault, silence)))
         if slow or not (self._answered or reasons):
             level = DiagnosticStatus.ERROR if self._answered else DiagnosticStatus.WARN
             return level, 'no depth yet: the model is being compiled, or is slow'

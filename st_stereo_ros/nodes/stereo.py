@@ -50,7 +50,7 @@ class StereoNode(PackageNode):
             for topic, (kind, make) in TOPICS.items()
         ]
         self._decoder = decode.PairDecoder()
-        self._frames: tuple[str, str] | None = None
+        self._frame: str | None = None
         self._worker = NewestOnlyWorker(self._answer)
         self._input = StereoInput(self, self._setup.settings, self._submit)
         self._health = Health(self, self._input)
@@ -119,9 +119,9 @@ class StereoNode(PackageNode):
         return StereoFrame(decode.stamp(pair.left), left, right, calibration)
 
     def _header(self, pair: MessagePair, settings: StereoNodeSettings) -> Header:
-        frame, right = settings.frame_id or pair.left.header.frame_id, pair.right.header.frame_id
-        if (frame, right) != self._frames:
-            self._frames = frame, right
+        frame = settings.frame_id or pair.left.header.frame_id
+        if frame != self._frame:
+            self._frame = frame
             if not frame or frame.endswith(('link', 'footprint')):
                 _log.warning(
                     'the frame id %r is not that of an optical frame (z forward, x right), so the '
