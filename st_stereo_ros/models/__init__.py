@@ -10,11 +10,6 @@ from st_stereo_ros.models.live import StsLive
 _BUILDERS: dict[str, Callable[[], nn.Module]] = {'sts-live': StsLive}
 
 
-def list_models() -> list[str]:
-    """Return the names that `create_model` accepts."""
-    return list(_BUILDERS)
-
-
 def create_model(name: str) -> nn.Module:
     """Return an untrained network; `st_stereo_ros.weights.load_model` gives a trained one."""
     if name not in _BUILDERS:

@@ -37,7 +37,6 @@ class StereoInput:
     """Pairs images, keeps the latest CameraInfo, and can say why no pair is coming.
 
     Attributes:
-        pairs: How many pairs were made.
         malformed: How many images were dropped as malformed.
     """
 
@@ -49,7 +48,7 @@ class StereoInput:
         self.pairer: Pairer[Any] = Pairer(
             limit if settings.approximate_sync else 0, settings.queue_size
         )
-        self.pairs = self.malformed = 0
+        self.malformed = 0
         self._cameras: list[Camera | None] = [None, None]
         self._uncalibrated: MessagePair | None = None
         self._heard = [0.0, 0.0]
@@ -139,7 +138,6 @@ class StereoInput:
             return
         self._faults[side], self._stamps[side] = '', decode.stamp(message)
         if messages := self.pairer.add(side, self._stamps[side], message):
-            self.pairs += 1
             self._paired = now
             pair = MessagePair(*messages, self._calibration(), now)
             self._uncalibrated = None if pair.calibration else pair
