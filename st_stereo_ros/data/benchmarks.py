@@ -1,12 +1,13 @@
 """Stereo benchmarks with ground truth, in the layouts that their owners distribute."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from st_stereo_ros.data import images
+from st_stereo_ros.data.clips import Clip, kitti_odometry, tartanair
 from st_stereo_ros.errors import StereoError
 from st_stereo_ros.files import read_text
 
@@ -36,33 +37,41 @@ class Benchmark:
 
     name: str
     metric: str
-    cases: list[Case]
+    cases: Sequence[Case | Clip]
 
 
-def find_benchmarks(folder: Path, split: Path | None = None) -> list[Benchmark]:
+def find_benchmarks(folder: Path, split: Path | None = None, frames: int = 20) -> list[Benchmark]:
     """Return the benchmark in `folder`, or else those in its subfolders.
 
     Args:
-        folder: A KITTI 2012, KITTI 2015, Middlebury (MiddEval3) or ETH3D two-view download.
+        folder: A download of KITTI 2012, 2015 or odometry, Middlebury (MiddEval3), ETH3D two-view
+            or TartanAir v2.
         split: A file that names the scenes to keep. KITTI 2015 defaults to its `val.txt`.
+        frames: The most pairs to take from the start of each odometry or TartanAir recording.
     """
     if not folder.is_dir():
         raise StereoError(f'{folder} is not a folder')
-    found = list(_benchmarks(folder, split))
+    found = list(_benchmarks(folder, split, frames))
     if not found:
-        found = [b for child in sorted(folder.iterdir()) for b in _benchmarks(child, split)]
+        children = filter(Path.is_dir, sorted(folder.iterdir()))
+        found = [b for child in children for b in _benchmarks(child, split, frames)]
+    if clips := tartanair(folder, frames):  # Each environment is a download, but all are one set.
+        found.append(_select(Benchmark('TartanAir', 'D1', clips), split))
     if not found:
         raise StereoError(
             f'{folder} holds no benchmark: expected training/disp_noc_0 (KITTI 2015), '
-            'training/disp_occ (KITTI 2012), trainingQ (Middlebury) or two_view_training (ETH3D)'
+            'training/disp_occ (KITTI 2012), poses and sequences (KITTI odometry), '
+            'trainingQ (Middlebury), two_view_training (ETH3D), '
+            'or P000 with both front images and depth (TartanAir v2)'
         )
     return found
 
 
-def _benchmarks(root: Path, split: Path | None) -> Iterator[Benchmark]:
+def _benchmarks(root: Path, split: Path | None, frames: int) -> Iterator[Benchmark]:
     candidates = [
         Benchmark('KITTI 2015', 'D1', _kitti(root, 'disp_noc_0', 'image_2', 'image_3')),
         Benchmark('KITTI 2012', 'D1', _kitti(root, 'disp_occ', 'image_0', 'image_1')),
+        Benchmark('KITTI odometry', 'D1', kitti_odometry(root, frames)),
         Benchmark('ETH3D', 'bad-1', _scenes(root / 'two_view_training')),
         *(
             Benchmark(f'Middlebury {size}', 'bad-2', _scenes(parent / f'training{size}'))
@@ -74,10 +83,12 @@ def _benchmarks(root: Path, split: Path | None) -> Iterator[Benchmark]:
         listing = split
         if listing is None and benchmark.name == 'KITTI 2015' and (root / 'val.txt').is_file():
             listing = root / 'val.txt'
-        yield benchmark if listing is None else _select(benchmark, listing)
+        yield _select(benchmark, listing)
 
 
-def _select(benchmark: Benchmark, listing: Path) -> Benchmark:
+def _select(benchmark: Benchmark, listing: Path | None) -> Benchmark:
+    if listing is None:
+        return benchmark
     names = read_text(listing).split()
     cases = {case.name: case for case in benchmark.cases}
     if not names:
