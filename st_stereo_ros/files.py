@@ -29,6 +29,17 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+def write_bytes(path: Path, data: bytes | memoryview) -> None:
+    """Write a file whole or not at all."""
+    with replacing(path) as temporary:
+        temporary.write_bytes(data)
+
+
+def natural_order(path: Path) -> list:
+    """Return a key that sorts `frame_9` before `frame_10`."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r'(\d+)', path.name))]
+
+
 def read_text(path: Path) -> str:
     """Return a small UTF-8 file's text, with or without a byte-order mark."""
     if not path.is_file():

@@ -3,17 +3,32 @@
 import argparse
 import logging
 import sys
+from typing import NoReturn
 
 from st_stereo_ros import __version__
-from st_stereo_ros.cli import bench, demo, evaluate, train
+from st_stereo_ros.cli import bench, convert, demo, evaluate, run, train
+from st_stereo_ros.cli.common import print_error
 from st_stereo_ros.errors import StereoError
 
-_SUBCOMMANDS = {'demo': demo, 'evaluate': evaluate, 'bench': bench, 'train': train}
+_SUBCOMMANDS = {
+    'demo': demo,
+    'run': run,
+    'convert': convert,
+    'evaluate': evaluate,
+    'bench': bench,
+    'train': train,
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        print_error(f'{message}; see `{self.prog} --help`')
+        sys.exit(2)
 
 
 def main(arguments: list[str] | None = None) -> int:
     """Run a subcommand, and return the exit status."""
-    parser = argparse.ArgumentParser('st-stereo', description='Space-time stereo depth.')
+    parser = _Parser('st-stereo', description='Space-time stereo depth.')
     parser.add_argument('--version', action='version', version=__version__)
     subparsers = parser.add_subparsers(dest='command', required=True)
     for name, module in _SUBCOMMANDS.items():
@@ -27,8 +42,12 @@ def main(arguments: list[str] | None = None) -> int:
     try:
         _SUBCOMMANDS[options.command].run(options)
     except (StereoError, OSError) as error:
-        print(f'st-stereo: error: {error}', file=sys.stderr)
+        print_error(error)
         return 1
-    except KeyboardInterrupt:
+    except MemoryError:
+        print_error('out of memory')
+        return 1
+    except KeyboardInterrupt as interrupt:
+        print('; '.join(['st-stereo: interrupted', *interrupt.args]), file=sys.stderr)
         return 130
     return 0

@@ -1,20 +1,89 @@
 """Options and output that subcommands share."""
 
 import argparse
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from st_stereo_ros.settings import EstimatorSettings
+from st_stereo_ros.settings import CalibrationSettings, EstimatorSettings, Settings
+
+if TYPE_CHECKING:
+    from st_stereo_ros.data.recording import Source
+
+
+def add_settings(
+    parser: argparse._ActionsContainer, settings: type[Settings], without: Collection[str] = ()
+) -> None:
+    """Add an option for each setting. Those in `without` keep their defaults."""
+    for setting in settings.describe():
+        if setting.name in without:
+            parser.set_defaults(**{setting.name: setting.default})
+            continue
+        kind: dict[str, Any] = {'type': type(setting.default), 'choices': setting.choices or None}
+        default = '' if setting.default == '' else f' Default: {setting.default}.'
+        parser.add_argument(
+            f'--{setting.name.replace("_", "-")}',
+            **{'action': argparse.BooleanOptionalAction} if kind['type'] is bool else kind,
+            default=setting.default,
+            help=setting.description + default,
+        )
 
 
 def add_estimator_options(parser: argparse.ArgumentParser) -> None:
     """Add an option for each argument of `StereoEstimator`."""
-    for setting in EstimatorSettings.describe():
-        parser.add_argument(
-            f'--{setting.name.replace("_", "-")}',
-            type=type(setting.default),
-            default=setting.default,
-            choices=setting.choices or None,
-            help=f'{setting.description} Default: {setting.default}.',
-        )
+    add_settings(parser, EstimatorSettings)
+
+
+def user_path(text: str) -> Path:
+    """Read a path, with the `~` that a shell leaves alone after `=`."""
+    return Path(os.path.expanduser(text))
+
+
+def add_output_options(parser: argparse.ArgumentParser, description: str) -> None:
+    """Add --output and --overwrite."""
+    parser.add_argument('--output', '-o', type=user_path, required=True, help=description)
+    parser.add_argument('--overwrite', action='store_true', help='Replace an earlier result.')
+
+
+def add_topic_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that choose among a bag's cameras."""
+    parser.add_argument('--left-topic', default='', help="A bag's left images, if it has several.")
+    parser.add_argument('--right-topic', default='', help='The right ones, if names do not tell.')
+
+
+def open_input(
+    paths: tuple[Path, ...], options: argparse.Namespace, tolerance: int | None = None
+) -> 'Source':
+    """Open a recording as the topic and calibration options say."""
+    # FFmpeg would print its own lines about a damaged video, beside the one that explains it.
+    os.environ.setdefault('OPENCV_FFMPEG_LOGLEVEL', '-8')
+    import cv2
+
+    from st_stereo_ros.data.calibration_files import GivenCalibration
+    from st_stereo_ros.data.sources import open_source
+
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    given = GivenCalibration(CalibrationSettings(**CalibrationSettings.pick(options)))
+    return open_source(paths, given, options.left_topic, options.right_topic, tolerance)
+
+
+@contextlib.contextmanager
+def interrupted_by_termination() -> Iterator[None]:
+    """Treat SIGTERM as Ctrl-C, so that files get finished when a scheduler says stop."""
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+
+
+def print_error(error: object) -> None:
+    """Print an error on one line."""
+    print('st-stereo: error:', *str(error).splitlines(), file=sys.stderr)
 
 
 def print_table(rows: list[dict[str, str]]) -> None:

@@ -1,111 +1,128 @@
 """Stereo recordings in ROS 1 bags, and in ROS 2 MCAP and SQLite bags."""
 
-import contextlib
+import itertools
 import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rosbags.highlevel import AnyReader
-from rosbags.typesys import Stores, get_typestore
-
-from st_stereo_ros.data.calibration_files import read_calibration
-from st_stereo_ros.data.recording import StereoFrame
+from st_stereo_ros.data.bag_files import BagFile
+from st_stereo_ros.data.calibration_files import GivenCalibration
+from st_stereo_ros.data.recording import UNCALIBRATED, Source, StereoFrame
 from st_stereo_ros.errors import StereoError
-from st_stereo_ros.geometry.calibration import StereoCalibration
-from st_stereo_ros.messages import decode
-from st_stereo_ros.stream.pairing import Pairer
+from st_stereo_ros.geometry.calibration import Camera, StereoCalibration
+from st_stereo_ros.messages import decode, encode
+from st_stereo_ros.settings import CalibrationSettings
+from st_stereo_ros.stream.pairing import LEFT, Pairer
 
-_IMAGES = ('sensor_msgs/msg/Image', 'sensor_msgs/msg/CompressedImage')
-_INFO = 'sensor_msgs/msg/CameraInfo'
+_IMAGES = (encode.IMAGE, 'sensor_msgs/msg/CompressedImage')
 _SIDES = {'left': 'right', 'cam0': 'cam1', 'infra1': 'infra2', '00': '01', '02': '03'}
+_LONG_AGO = 1 << 62  # Nanoseconds.
 _log = logging.getLogger(__name__)
 
 
-class StereoBag:
+class StereoBag(Source):
     """Finds a bag's stereo topics, and pairs and decodes them as the node does."""
 
-    def __init__(self, path: Path, left_topic: str = '', calibration: Path | None = None) -> None:
-        self._path = path
-        with self._open() as reader:
-            types = {connection.topic: connection.msgtype for connection in reader.connections}
-            self.topics = _choose_pair([t for t in types if types[t] in _IMAGES], left_topic, path)
-            if calibration is not None:
-                colour = not re.search('gray|grey|mono|_00', self.topics[0])
-                self._calibration, self._info_topics = (
-                    read_calibration(calibration, colour=colour),
-                    [],
-                )
-                return
-            infos = [topic for topic in types if types[topic] == _INFO]
-            self._info_topics = [_info_topic(topic, infos, path) for topic in self.topics]
-            firsts = [next(_messages(reader, [topic]), None) for topic in self._info_topics]
-            cameras = [decode.camera(first[1]) for first in firsts if first]
-        if len(cameras) < 2:
-            raise StereoError(f'{path} has no CameraInfo messages; give a calibration file')
-        self._calibration = StereoCalibration(*cameras)
+    def __init__(
+        self,
+        path: Path,
+        left_topic: str = '',
+        calibration: Path | GivenCalibration | None = None,
+        right_topic: str = '',
+        tolerance: int | None = None,
+    ) -> None:
+        """`tolerance` is the most that a pair's stamps may differ, as `Pairer` takes it."""
+        if isinstance(calibration, Path):
+            calibration = GivenCalibration(CalibrationSettings(str(calibration)))
+        self.paths, self._given, self._tolerance = (path,), calibration, tolerance
+        self._bag = bag = BagFile(path)
+        images = [topic for topic, kind in bag.types.items() if kind in _IMAGES]
+        if bag.damage and len(images) < 2:
+            raise bag.damage
+        self.topics = _choose_pair(images, left_topic, right_topic, path)
+        self.count = min(bag.counts[topic] for topic in self.topics)
+        self.raw = False if re.search('kitti|(?<![a-z])rect', self.topics[0]) else None
+        self._colour = None  # Which of KITTI's cameras these are, where their names say.
+        if named := re.search('(colou?r)|gr[ae]y|mono|_00', self.topics[0]):
+            self._colour = bool(named[1])
+        self._cameras = {} if calibration else self._first_cameras()
 
     def __iter__(self) -> Iterator[StereoFrame]:
-        pairer: Pairer[Any] = Pairer(queue_size=30)
-        decoder, cameras = decode.PairDecoder(), [self._calibration.left, self._calibration.right]
-        with self._open() as reader:
-            for topic, message in _messages(reader, [*self.topics, *self._info_topics]):
-                if topic in self._info_topics:
-                    cameras[self._info_topics.index(topic)] = decode.camera(message)
-                elif pair := pairer.add(self.topics.index(topic), decode.stamp(message), message):
-                    try:
-                        left, right = decoder(*pair)
-                    except StereoError as error:
-                        _log.warning('skipped a pair: %s', error)
-                        continue
-                    yield StereoFrame(
-                        decode.stamp(pair[0]), left, right, StereoCalibration(*cameras)
-                    )
+        pairer, decoder, cameras = self._pairer(), decode.PairDecoder(), dict(self._cameras)
+        self.unpaired = self.unreadable = 0
+        for topic, message in self._bag.messages([*self.topics, *cameras]):
+            if topic in cameras:
+                cameras[topic] = decode.camera(message)
+                continue
+            self.unpaired += 1
+            if not (pair := pairer.add(self.topics.index(topic), decode.stamp(message), message)):
+                continue
+            self.unpaired -= 2
+            try:
+                left, right = decoder(*pair)
+            except StereoError as error:
+                self.unreadable += 1
+                _log.warning('skipped a pair: %s', error)
+                continue
+            calibration = StereoCalibration(*cameras.values()) if cameras else UNCALIBRATED
+            if self._given:
+                calibration = self._given(left, self._colour)
+            stamp, frame_id = decode.stamp(pair[0]), pair[0].header.frame_id
+            yield StereoFrame(stamp, left, right, calibration, frame_id=frame_id)
 
-    @contextlib.contextmanager
-    def _open(self) -> Iterator[AnyReader]:
-        try:
-            with AnyReader([self._path], default_typestore=get_typestore(Stores.LATEST)) as reader:
-                yield reader
-        except StereoError:
-            raise
-        except Exception as error:  # Each storage format has errors of its own.
-            raise StereoError(f'cannot read the bag {self._path}: {error}') from error
+    def _first_cameras(self) -> dict[str, Camera]:
+        """Return each side's first CameraInfo by topic, or nothing if either side lacks one."""
+        cameras = {}
+        for image in self.topics:
+            beside = image.removesuffix('/compressed').rpartition('/')[0] + '/camera_info'
+            names = beside, f'{image}/camera_info'
+            name = next((n for n in names if self._bag.types.get(n) == encode.CAMERA_INFO), None)
+            if name is None or name in cameras:
+                self.why_uncalibrated = f'{self.paths[0]} has no CameraInfo for {image}'
+                return {}
+            cameras[name] = decode.camera(next(self._bag.messages([name]))[1])
+            if not any(cameras[name].p):
+                self.why_uncalibrated = f'{name} in {self.paths[0]} is of an uncalibrated camera'
+                return {}
+        return cameras
+
+    def _pairer(self) -> Pairer[Any]:
+        """Return a pairer that knows the frame rate. A new one is strict, and can drop pairs."""
+        pairer: Pairer[Any] = Pairer(self._tolerance, queue_size=30)
+        first = min(8, self._bag.counts[self.topics[0]])
+        for _, message in itertools.islice(self._bag.messages(self.topics[:1]), first):
+            pairer.add(LEFT, decode.stamp(message) - _LONG_AGO, None)
+        return pairer
 
 
-def _messages(reader: AnyReader, topics: list[str]) -> Iterator[tuple[str, Any]]:
-    wanted = [connection for connection in reader.connections if connection.topic in topics]
-    for connection, _, data in reader.messages(wanted):
-        yield connection.topic, reader.deserialize(data, connection.msgtype)
-
-
-def _choose_pair(images: list[str], left_topic: str, path: Path) -> tuple[str, str]:
+def _choose_pair(images: list[str], left: str, right: str, path: Path) -> tuple[str, str]:
     pairs = [
-        (topic, topic.replace(left, right))
+        (topic, topic.replace(one, other))
         for topic in images
-        for left, right in _SIDES.items()
-        if left in topic and topic.replace(left, right) in images
+        for one, other in _SIDES.items()
+        if one in topic and topic.replace(one, other) in images
     ]
-    if left_topic:
-        pairs = [pair for pair in pairs if pair[0].lstrip('/') == left_topic.lstrip('/')]
+    if right:
+        pairs = [(a, b) for a in images for b in images if a != b and _same(b, right)]
+    found = pairs = [pair for pair in dict.fromkeys(pairs) if not left or _same(pair[0], left)]
     if not pairs:
+        asked = ' and '.join(filter(None, (left, right)))
         raise StereoError(
-            f'{path} has no left and right image topics{left_topic and f" for {left_topic}"}; '
+            f'{path} has no left and right image topics{asked and f" for {asked}"}; '
             f'its images: {", ".join(images) or "none"}'
         )
     for preferred in ('rect', 'color'):
         pairs = [pair for pair in pairs if preferred in pair[0]] or pairs
     pairs = [pair for pair in pairs if not pair[0].endswith('/compressed')] or pairs
     if len(pairs) > 1:
-        lefts = ', '.join(left for left, _ in pairs)
+        lefts = ', '.join(topic for topic, _ in pairs)
         raise StereoError(f'{path} has several stereo pairs; set left_topic to one of: {lefts}')
+    if others := ', '.join(topic for topic, _ in found if topic != pairs[0][0]):
+        _log.info('reading %s and %s; left_topic could also be %s', *pairs[0], others)
     return pairs[0]
 
 
-def _info_topic(image: str, infos: list[str], path: Path) -> str:
-    beside = image.removesuffix('/compressed').rpartition('/')[0] + '/camera_info'
-    for name in (beside, f'{image}/camera_info'):
-        if name in infos:
-            return name
-    raise StereoError(f'{path} has no {beside}; give a calibration file')
+def _same(topic: str, asked: str) -> bool:
+    return topic.lstrip('/') == asked.lstrip('/')

@@ -10,6 +10,7 @@ from st_stereo_ros.errors import StereoError
 from st_stereo_ros.files import read_text, read_yaml
 from st_stereo_ros.geometry.calibration import Camera, StereoCalibration, numbers
 from st_stereo_ros.geometry.rig import StereoRig
+from st_stereo_ros.settings import CalibrationSettings
 
 _MODELS = {'radial-tangential': 'plumb_bob', 'radtan': 'plumb_bob', 'equidistant': 'equidistant'}
 _FOLDERS = (
@@ -17,6 +18,32 @@ _FOLDERS = (
     ('cam0/sensor.yaml', 'cam1/sensor.yaml'),
     ('mav0/cam0/sensor.yaml', 'mav0/cam1/sensor.yaml'),
 )
+
+
+class GivenCalibration:
+    """The calibration that settings put in the place of a camera's own. False if there is none."""
+
+    def __init__(self, settings: CalibrationSettings) -> None:
+        self._settings = settings
+        self._from_files = []  # For grey and for colour images, as KITTI has both.
+        if settings.calibration:
+            left, right = Path(settings.calibration).expanduser(), settings.right_calibration
+            right_path = Path(right).expanduser() if right else None
+            self._from_files = [
+                read_calibration(left, right_path, colour=c) for c in (False, True)
+            ]
+
+    def __bool__(self) -> bool:
+        return bool(self._from_files or self._settings.focal_length)
+
+    def __call__(self, left: np.ndarray, colour: bool | None = None) -> StereoCalibration:
+        """Return a left image's calibration. By default the image says if its camera is colour."""
+        if self._from_files:
+            return self._from_files[left.ndim == 3 if colour is None else colour]
+        settings, (height, width) = self._settings, left.shape[:2]
+        centre = settings.cx or (width - 1) / 2, settings.cy or (height - 1) / 2
+        focal = settings.focal_length
+        return StereoCalibration.from_rig(StereoRig(focal, focal, *centre, settings.baseline))
 
 
 def read_calibration(

@@ -7,7 +7,9 @@ import cv2
 import numpy as np
 
 from st_stereo_ros.errors import StereoError
-from st_stereo_ros.files import replacing
+from st_stereo_ros.files import write_bytes
+
+IMAGE_SUFFIXES = ('.png', '.jpg', '.jpeg', '.bmp', '.pgm', '.ppm', '.tif', '.tiff', '.webp')
 
 
 def _decode(path: Path, flags: int) -> np.ndarray:
@@ -25,9 +27,21 @@ def read_image(path: Path) -> np.ndarray:
 
 
 def write_image(path: Path, image: np.ndarray) -> None:
-    """Write HxWx3 RGB as a PNG file."""
-    with replacing(path) as temporary:
-        cv2.imencode('.png', cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tofile(temporary)
+    """Write HxW grey or HxWx3 RGB, in 8 or 16 bits, as a PNG file."""
+    stored = image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2BGR)
+    write_bytes(path, cv2.imencode('.png', stored)[1].data)
+
+
+def write_kitti_disparity(path: Path, disparity: np.ndarray) -> None:
+    """Write a 16-bit KITTI PNG. NaN, and what it cannot hold (256 px or more), become "none"."""
+    stored = np.rint(disparity * 256)
+    write_image(path, np.where(stored < 65536, stored.clip(min=1), 0).astype(np.uint16))
+
+
+def write_pfm(path: Path, values: np.ndarray) -> None:
+    """Write a one-channel PFM. NaN becomes infinity, as Middlebury marks unknown pixels."""
+    rows = np.where(np.isnan(values), np.inf, values)[::-1].astype('<f4')
+    write_bytes(path, b'Pf\n%d %d\n-1.0\n' % rows.shape[::-1] + rows.tobytes())
 
 
 def read_kitti_disparity(path: Path) -> np.ndarray:

@@ -1,69 +1,89 @@
-"""Arrays to ROS messages.
+"""Arrays to ROS messages, of the same family (rclpy or rosbags) as the header that they get.
 
 Float fields get Python floats, as rclpy silently sends anything else as zero.
 """
 
-import array
-import functools
+from typing import Any
 
 import numpy as np
-from builtin_interfaces.msg import Time
-from sensor_msgs.msg import CameraInfo, Image, PointCloud2, PointField, RegionOfInterest
-from std_msgs.msg import Header
 
 from st_stereo_ros.geometry.calibration import Camera
+from st_stereo_ros.messages.types import Maker, for_node, maker_of
+
+IMAGE = 'sensor_msgs/msg/Image'
+CAMERA_INFO = 'sensor_msgs/msg/CameraInfo'
+POINT_CLOUD = 'sensor_msgs/msg/PointCloud2'
+_FLOAT32 = 7  # PointField's code.
 
 
-def time(stamp: int) -> Time:
+def time(stamp: int, make: Maker = for_node) -> Any:
     """Return the Time of a stamp in nanoseconds."""
     seconds, nanoseconds = divmod(stamp, 1_000_000_000)
-    return Time(sec=seconds, nanosec=nanoseconds)
+    return make('builtin_interfaces/msg/Time', sec=seconds, nanosec=nanoseconds)
 
 
-def _bytes(values: np.ndarray) -> array.array:
-    """Copy an array into the one type that rclpy takes without looking at each element."""
-    data = array.array('B')
-    data.frombytes(np.ascontiguousarray(values).ravel().view(np.uint8).data)
-    return data
+def header(stamp: int, frame_id: str, make: Maker = for_node) -> Any:
+    """Return a Header."""
+    return make('std_msgs/msg/Header', stamp=time(stamp, make), frame_id=frame_id)
 
 
-def image(header: Header, pixels: np.ndarray) -> Image:
+def _bytes(values: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(values).ravel().view(np.uint8)
+
+
+def image(header: Any, pixels: np.ndarray) -> Any:
     """Wrap rgb8, mono8, 16UC1 or 32FC1 pixels."""
     encodings = {1: 'rgb8' if pixels.ndim == 3 else 'mono8', 2: '16UC1', 4: '32FC1'}
-    height, width = pixels.shape[:2]
-    message = Image(header=header, height=height, width=width, step=pixels[0].nbytes)
-    message.encoding, message.data = encodings[pixels.itemsize], _bytes(pixels)
-    return message
+    return maker_of(header)(
+        IMAGE,
+        header=header,
+        height=pixels.shape[0],
+        width=pixels.shape[1],
+        encoding=encodings[pixels.itemsize],
+        is_bigendian=0,
+        step=pixels[0].nbytes,
+        data=_bytes(pixels),
+    )
 
 
-def camera_info(header: Header, camera: Camera) -> CameraInfo:
+def region(make: Maker, x: int, y: int, width: int, height: int) -> Any:
+    """Return a RegionOfInterest."""
+    kind = 'sensor_msgs/msg/RegionOfInterest'
+    return make(kind, x_offset=x, y_offset=y, width=width, height=height, do_rectify=False)
+
+
+def camera_info(header: Any, camera: Camera) -> Any:
     """Describe one camera."""
-    x, y, width, height = camera.roi
-    return CameraInfo(
+    make = maker_of(header)
+    return make(
+        CAMERA_INFO,
         header=header,
         width=camera.size[0],
         height=camera.size[1],
         distortion_model=camera.distortion_model,
-        **{name: list(getattr(camera, name)) for name in 'dkrp'},
+        **{name: np.array(getattr(camera, name), float) for name in 'dkrp'},
         binning_x=camera.binning[0],
         binning_y=camera.binning[1],
-        roi=RegionOfInterest(x_offset=x, y_offset=y, width=width, height=height),
+        roi=region(make, *camera.roi),
     )
 
 
-def point_cloud(header: Header, cloud: np.ndarray, *, colour: bool, dense: bool) -> PointCloud2:
+def point_cloud(header: Any, cloud: np.ndarray, *, colour: bool, dense: bool) -> Any:
     """Wrap an HxWx4 cloud from `geometry.cloud`."""
-    height, width = cloud.shape[:2]
-    field = functools.partial(PointField, datatype=PointField.FLOAT32, count=1)
-    names = ('x', 'y', 'z', 'rgb')[: 3 + colour]
-    message = PointCloud2(
+    make, (height, width) = maker_of(header), cloud.shape[:2]
+    fields = [
+        make('sensor_msgs/msg/PointField', name=name, offset=4 * index, datatype=_FLOAT32, count=1)
+        for index, name in enumerate(('x', 'y', 'z', 'rgb')[: 3 + colour])
+    ]
+    return make(
+        POINT_CLOUD,
         header=header,
         height=height,
         width=width,
-        fields=[field(name=name, offset=4 * index) for index, name in enumerate(names)],
+        fields=fields,
+        is_bigendian=False,
         point_step=16,
         row_step=16 * width,
+        data=_bytes(cloud),
         is_dense=dense,
     )
-    message.data = _bytes(cloud)
-    return message

@@ -1,0 +1,97 @@
+"""A frame's output messages, for the node or for a bag, each made only when it is asked for."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from st_stereo_ros.geometry.calibration import StereoCalibration
+from st_stereo_ros.geometry.cloud import fill_cloud, thin_cloud
+from st_stereo_ros.geometry.images import colourise
+from st_stereo_ros.messages import encode
+from st_stereo_ros.messages.types import maker_of
+from st_stereo_ros.settings import StereoNodeSettings
+from st_stereo_ros.stream.pipeline import DepthFrame
+
+_DISPARITY = 'stereo_msgs/msg/DisparityImage'
+_INVALID_DISPARITY = np.float32(-1)  # Consumers test for "below min_disparity", which NaN is not.
+
+
+class Outputs:
+    """The messages for one frame."""
+
+    def __init__(self, header: Any, frame: DepthFrame, settings: StereoNodeSettings) -> None:
+        self._header, self._frame, self._settings = header, frame, settings
+
+    def disparity(self) -> Any:
+        """Return disparity, from which depth is f * t / d."""
+        frame, make = self._frame, maker_of(self._header)
+        height, width = frame.valid.shape
+        pixels = np.where(frame.valid, frame.disparity, _INVALID_DISPARITY)
+        return make(
+            _DISPARITY,
+            header=self._header,
+            image=encode.image(self._header, pixels),
+            f=float(frame.rig.fx),
+            t=float(frame.rig.baseline),
+            valid_window=encode.region(make, 0, 0, width, height),
+            min_disparity=float(frame.disparity_limits[0]),
+            max_disparity=float(frame.disparity_limits[1]),
+            delta_d=1 / 16,
+        )
+
+    def colour(self) -> Any:
+        """Return disparity as a picture."""
+        frame = self._frame
+        picture = colourise(frame.disparity, frame.valid, frame.disparity_limits[1])
+        return encode.image(self._header, picture)
+
+    def depth(self) -> Any:
+        """Return depth as REP 117 and 118 lay down."""
+        depth = self._frame.depth
+        if self._settings.depth_encoding == '32FC1':
+            return encode.image(self._header, np.where(self._frame.too_close, -np.inf, depth))
+        millimetres = np.where(depth < 65.535, depth * 1000 + 0.5, 0).astype(np.uint16)
+        return encode.image(self._header, millimetres)
+
+    def camera_info(self) -> Any:
+        """Return the rectified left camera, which the depth image belongs to."""
+        height, width = self._frame.valid.shape
+        calibration = StereoCalibration.from_rig(self._frame.rig, (width, height))
+        return encode.camera_info(self._header, calibration.left)
+
+    def confidence(self) -> Any:
+        """Return confidence, zero at invalid pixels."""
+        return encode.image(self._header, self._frame.confidence * self._frame.valid)
+
+    def points(self) -> Any:
+        """Return the organised cloud."""
+        colour = self._settings.use_color
+        return encode.point_cloud(self._header, self.cloud, colour=colour, dense=False)
+
+    def sparse_points(self) -> Any:
+        """Return the thinned cloud."""
+        settings = self._settings
+        cloud = thin_cloud(self.cloud, settings.voxel_size, settings.sparse_range)[None]
+        return encode.point_cloud(self._header, cloud, colour=settings.use_color, dense=True)
+
+    @functools.cached_property
+    def cloud(self) -> np.ndarray:
+        """The HxWx4 points."""
+        frame = self._frame
+        cloud = np.empty((*frame.valid.shape, 4), np.float32)
+        fill_cloud(frame.rig, frame.depth, frame.image, cloud)
+        return cloud
+
+
+# In the order of publishing: what planners wait for comes first.
+MESSAGES: dict[str, tuple[str, Callable[[Outputs], Any]]] = {
+    'depth/camera_info': (encode.CAMERA_INFO, Outputs.camera_info),
+    'depth/image': (encode.IMAGE, Outputs.depth),
+    'points2': (encode.POINT_CLOUD, Outputs.points),
+    'points2/sparse': (encode.POINT_CLOUD, Outputs.sparse_points),
+    'disparity': (_DISPARITY, Outputs.disparity),
+    'confidence': (encode.IMAGE, Outputs.confidence),
+    'disparity/color': (encode.IMAGE, Outputs.colour),
+}

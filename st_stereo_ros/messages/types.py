@@ -1,0 +1,50 @@
+"""The two families of message classes: rclpy's for the nodes, and rosbags' for files.
+
+Each is imported on first use, so that files need no ROS.
+"""
+
+import array
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+Maker = Callable[..., Any]  # Takes a name such as 'sensor_msgs/msg/Image', and every field.
+
+
+def ros_type(name: str) -> type:
+    """Return rclpy's class of this name."""
+    package, _, kind = name.rpartition('/')
+    return getattr(importlib.import_module(package.replace('/', '.')), kind)
+
+
+@functools.cache
+def typestore(ros1: bool = False) -> Any:
+    """Return rosbags' classes. Those in use here are the same in every ROS 2 release."""
+    from rosbags.typesys import Stores, get_typestore
+
+    return get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_HUMBLE)
+
+
+def for_node(kind: str, /, **fields: Any) -> Any:
+    """Make an rclpy message."""
+    message = ros_type(kind)()
+    for name, value in fields.items():
+        if isinstance(value, np.ndarray):
+            # The one type that rclpy takes without looking at each element.
+            values, value = value, array.array(value.dtype.char)
+            value.frombytes(values.view(np.uint8).data)
+        setattr(message, name, value)
+    return message
+
+
+def for_bag(kind: str, /, **fields: Any) -> Any:
+    """Make a rosbags message, which shares the memory of its arrays."""
+    return typestore().types[kind](**fields)
+
+
+def maker_of(message: Any) -> Maker:
+    """Return what makes messages of the same family as this one."""
+    return for_bag if hasattr(message, '__msgtype__') else for_node
