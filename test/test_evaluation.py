@@ -14,6 +14,7 @@ from st_stereo_ros.cli import main
 from st_stereo_ros.data.benchmarks import find_benchmarks
 from st_stereo_ros.data.images import read_image, read_pfm, write_image
 from st_stereo_ros.errors import StereoError
+from st_stereo_ros.evaluation import hazards, safety
 from st_stereo_ros.evaluation.accuracy import score_benchmark
 from st_stereo_ros.evaluation.maps import draw_errors
 from st_stereo_ros.evaluation.metrics import (
@@ -157,6 +158,80 @@ def test_only_valid_and_wrong_pixels_are_drawn_red():
     assert (row == (255, 0, 0)).all(1).tolist() == [True, False, False, False, False]
 
 
+def wall(disparity=8, size=(48, 400)):
+    left = np.random.default_rng(0).uniform(0, 255, size).astype(np.float32)
+    return hazards.Shot(left, np.roll(left, -disparity, 1), np.full(size, disparity, np.float32))
+
+
+@pytest.mark.parametrize('seed', range(6))
+def test_a_pasted_object_has_the_disparity_that_its_truth_says(seed):
+    rng = np.random.default_rng(seed)
+    width, surface = rng.choice([*hazards.WIDTHS]), ('textured', 'plain', 'striped')[seed % 3]
+    disparity, scene = int(rng.integers(20, 420)), wall()
+    shot = hazards.with_object(scene, width, disparity, surface)
+    np.testing.assert_array_equal(shot.truth == disparity, shot.left != scene.left)
+    rows, columns = np.nonzero((shot.truth == disparity) & (np.arange(400) >= disparity))
+    np.testing.assert_array_equal(shot.left[rows, columns], shot.right[rows, columns - disparity])
+    assert np.count_nonzero(shot.right != scene.right) == len(rows)
+
+
+def test_projected_dots_lie_on_the_surface():
+    flat = hazards.Shot(*np.zeros((2, 48, 400), np.float32), wall().truth)
+    dotted = dict(hazards.conditions(flat))['infrared dots']
+    assert dotted.left.std() > 10
+    np.testing.assert_allclose(dotted.left[:, 20:-10], dotted.right[:, 12:-18], atol=1e-3)
+
+
+def test_a_model_that_always_answers_fails_every_blind_view():
+    trial = safety.try_blind_views(Counting(), [wall()])
+    assert len(trial) > 15 and {v for scores in trial.values() for v in scores.values()} == {100}
+
+
+def test_a_model_that_repeats_itself_is_caught_missing_objects_and_leaving_ghosts():
+    class Late(Counting):
+        """Is right about a first pair, and afterwards always about the one before."""
+
+        def reset(self):
+            self.before = None
+
+        def __call__(self, left, right):
+            now = np.where(np.abs(left - wall().left) > 6, 22, 8).astype(np.float32)
+            answer, self.before = now if self.before is None else self.before, now
+            return StereoResult(answer, answer, answer > 0)
+
+    trial = safety.try_passing_objects(Late(), [wall()])
+    single, late = trial['narrow, single pair'], trial['narrow, history']
+    assert single['seen'] > 90 and single['ghost'] == 0 and single['valid and wrong after'] == 0
+    assert late['seen'] == 0 and late['valid and wrong'] == 100 and late['ghost'] > 90
+
+
+def test_a_model_that_drifts_is_caught():
+    trial = safety.try_drift(Counting(), 20, (64, 32))
+    for motion in ('still', 'moving', 'dropping'):  # The short run starts five frames later.
+        drift = trial[f'{motion}, long run']['EPE'] - trial[f'{motion}, short run']['EPE']
+        assert drift == pytest.approx(5 * 2, abs=1e-3)
+
+
+def test_the_safety_report_needs_no_data_and_takes_real_pairs_too(tmp_path, capsys, monkeypatch):
+    def counting(**_):
+        made = Counting()
+        made.reset()
+        return made
+
+    for place in ('st_stereo_ros', 'st_stereo_ros.evaluation.safety'):
+        monkeypatch.setattr(f'{place}.StereoEstimator', counting)
+    monkeypatch.setattr(safety, 'SIZE', (96, 48))
+    monkeypatch.setattr(safety, 'DRIFT_SIZE', (64, 32))
+    arguments = ['evaluate', '--safety', '--safety-scenes', '1', '--drift-frames', '2']
+    assert main(arguments) == 0
+    printed = capsys.readouterr().out
+    assert re.search(r'left lens capped +(\| 100.00 +){3}', printed) and '768, near' in printed
+    write_tartanair(tmp_path, frames=2)
+    assert main([*arguments, '--json', str(tmp_path)]) == 0
+    night = json.loads(capsys.readouterr().out)['safety']['conditions']['TartanAir']['night']
+    assert night == {'EPE': 0, 'bad-3': 0, 'kept': 100, 'kept error': 0}
+
+
 def test_holes_take_the_farther_neighbour():
     filled = fill_holes(np.array([[-1, 5, -1, -1, 2, -1], [-1] * 6], np.float32))
     assert filled.tolist() == [[5, 5, 2, 2, 2, 2], [0] * 6]
@@ -224,6 +299,8 @@ def test_the_demo_runs_without_ros(tmp_path, capsys, monkeypatch, drive, frames)
     [
         (['evaluate', '/no/such/folder'], 'is not a folder'),
         (['evaluate', '.', '--frames', '1'], 'at least 2'),
+        (['evaluate'], 'name a folder'),
+        (['evaluate', '--safety', '--drift-frames', '0'], 'at least 1'),
         (['bench', '--sizes', '9000x9000'], '16 megapixels'),
         (['bench', '--disparity-range', '5'], 'from 32 to 768'),
         (['train', 'nothing', '--output', 'unused'], 'general-1-stereo'),

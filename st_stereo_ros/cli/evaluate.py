@@ -1,4 +1,4 @@
-"""Score the model and tuned SGBM on KITTI, Middlebury, ETH3D or TartanAir."""
+"""Score the model and tuned SGBM on KITTI, Middlebury, ETH3D or TartanAir, or try its safety."""
 
 import argparse
 import json
@@ -13,7 +13,7 @@ EXAMPLE = '~/data/kitti2015 ~/data/MiddEval3 --quality fast'
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Describe the options."""
-    parser.add_argument('folders', nargs='+', type=Path, help='Benchmarks, or folders of them.')
+    parser.add_argument('folders', nargs='*', type=Path, help='Benchmarks, or folders of them.')
     parser.add_argument(
         '--split',
         type=Path,
@@ -30,6 +30,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument('--maps', type=Path, metavar='FOLDER', help='Draw error maps there.')
     parser.add_argument('--overwrite', action='store_true', help='Replace maps that exist.')
+    parser.add_argument(
+        '--safety', action='store_true', help='Add the safety trials, which need no folder.'
+    )
+    parser.add_argument(
+        '--safety-scenes',
+        type=int,
+        default=4,
+        help='Scenes of each set in those trials. Default: %(default)s.',
+    )
+    parser.add_argument(
+        '--drift-frames',
+        type=int,
+        default=1000,
+        help='Frames in each of their three long runs. Default: %(default)s.',
+    )
     parser.add_argument('--json', action='store_true', help='Print JSON, with every scene.')
     add_estimator_options(parser)
 
@@ -40,10 +55,13 @@ def run(options: argparse.Namespace) -> None:
     from st_stereo_ros.data.benchmarks import find_benchmarks
     from st_stereo_ros.evaluation.accuracy import score_benchmark
     from st_stereo_ros.evaluation.maps import check_map_paths
-    from st_stereo_ros.evaluation.tables import benchmark_tables
+    from st_stereo_ros.evaluation.tables import benchmark_tables, safety_tables
 
-    if options.frames < 2:
-        raise StereoError(f'--frames must be at least 2, not {options.frames}')
+    for name, least in {'frames': 2, 'safety_scenes': 1, 'drift_frames': 1}.items():
+        if (value := getattr(options, name)) < least:
+            raise StereoError(f'--{name.replace("_", "-")} must be at least {least}, not {value}')
+    if not options.folders and (options.maps or options.split or not options.safety):
+        raise StereoError('name a folder of benchmarks; only --safety works without one')
     benchmarks = [
         benchmark
         for folder in options.folders
@@ -53,7 +71,14 @@ def run(options: argparse.Namespace) -> None:
         check_map_paths(options.maps, benchmarks, options.overwrite)
     estimator = StereoEstimator(**EstimatorSettings.pick(options))
     scores = [score_benchmark(b, estimator, not options.no_cuts, options.maps) for b in benchmarks]
-    report, tables = {'model': str(estimator), 'benchmarks': scores}, benchmark_tables(scores)
+    report: dict[str, object] = {'model': str(estimator), 'benchmarks': scores}
+    tables = benchmark_tables(scores)
+    if options.safety:
+        from st_stereo_ros.evaluation.safety import safety_report
+
+        safety = safety_report(estimator, benchmarks, options.safety_scenes, options.drift_frames)
+        report['safety'] = safety
+        tables |= safety_tables(safety)
     if options.json:
         plain = json.loads(json.dumps(report), parse_constant=lambda _: None)  # JSON has no NaN.
         print(json.dumps(plain, indent=1))

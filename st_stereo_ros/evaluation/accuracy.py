@@ -125,7 +125,7 @@ def _run(case: Case | Clip, method: Method, metric: str, whole: bool) -> _Run:
     truth = case.truth()
     for frame in range(-len(case.pairs) if whole else -1, 0):
         result = method(*read_pair(case, frame))
-    _check_sizes(case, -1, result.disparity, truth)
+    check_sizes(case, -1, result.disparity, truth)
     curve = metrics.confidence_curve(result, truth, metric)
     return _Run(metrics.score(result, truth, metric), curve, result)
 
@@ -137,7 +137,7 @@ def _run_clip(clip: Clip, method: Method, metric: str) -> _Run:
         before, truth_before = result.disparity, truth
         result, truth, flow = method(*read_pair(clip, frame)), clip.truth(frame), clip.flow(frame)
         now = result.disparity
-        _check_sizes(clip, frame, now, before, truth, truth_before, flow)
+        check_sizes(clip, frame, now, before, truth, truth_before, flow)
         scores = {'jitter': metrics.jitter(before, now, clip.motion(frame), clip.rig)}
         if truth is not None:
             scores |= metrics.score(result, truth, metric)
@@ -148,6 +148,7 @@ def _run_clip(clip: Clip, method: Method, metric: str) -> _Run:
     return _Run(mean_scores(frames), _mean_curve(curves), result)
 
 
-def _check_sizes(case: Case | Clip, frame: int, *arrays: np.ndarray | None) -> None:
+def check_sizes(case: Case | Clip, frame: int, *arrays: np.ndarray | None) -> None:
+    """Refuse images and truth of a frame that differ in size."""
     if len({array.shape[:2] for array in arrays if array is not None}) > 1:
         raise StereoError(f'{case.pairs[frame][0]} and its truth or neighbour differ in size')

@@ -8,6 +8,13 @@ from st_stereo_ros.evaluation.metrics import ratio
 
 Table = list[dict[str, str]]
 _OVER_TIME = ('EPE', 'D1', 'bad-1', 'bad-2', 'bad-3', 'TEPE', 'jitter')
+_TRIALS = {
+    'blind': 'Pixels that cannot be measured: percent valid and wrong',
+    'passing': 'An object in its first frame, and its place in the first without it, in percent',
+    'conditions': 'Hard conditions: EPE in pixels, the others in percent',
+    'drift': 'The last frames of a run: EPE in pixels, the others in percent',
+    'ranges': 'Disparity ranges: EPE in pixels, the others in percent',
+}
 
 
 def _cell(value: float, digits: int = 2) -> str:
@@ -25,6 +32,18 @@ def benchmark_tables(reports: list[dict[str, Any]]) -> dict[str, Table]:
     return {
         title: [{'Set': report['name']} | row for report in reports for row in make(report)]
         for title, make in makers.items()
+    }
+
+
+def safety_tables(report: dict[str, Any]) -> dict[str, Table]:
+    """Return the tables of `safety_report`'s result by title."""
+    return {
+        title: [
+            {'Set': name, 'Case': case} | {key: _cell(value) for key, value in scores.items()}
+            for name, cases in report[trial].items()
+            for case, scores in cases.items()
+        ]
+        for trial, title in _TRIALS.items()
     }
 
 
