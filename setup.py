@@ -8,6 +8,7 @@ from setuptools import find_packages, setup
 
 NAME = 'st_stereo_ros'
 ROS_WHEELS = ('rclpy[fastrtps]', 'stereo-msgs', 'diagnostic-msgs', 'std-srvs')
+EXPORT = ['onnx', 'onnxruntime']
 HAS_ROS_WHEELS = 'sys_platform == "linux" and platform_machine == "x86_64"'
 
 data_files = [
@@ -34,7 +35,8 @@ setup(
     install_requires=Path(__file__).resolve().with_name('requirements.txt').read_text().split(),
     extras_require={
         'ros': [f'ros-jazzy-{name}; {HAS_ROS_WHEELS}' for name in ROS_WHEELS],
-        'dev': ['mypy', 'pytest', 'pytest-timeout', 'ruff', 'types-PyYAML', 'types-tqdm'],
+        'export': EXPORT,
+        'dev': [*EXPORT, 'mypy', 'pytest', 'pytest-timeout', 'ruff', 'types-PyYAML', 'types-tqdm'],
         'test': ['pytest'],  # colcon looks here to choose the test runner.
     },
     entry_points={

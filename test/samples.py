@@ -97,12 +97,32 @@ def write_kitti_raw(root, frames, rig):
     return folder
 
 
-def write_kitti_bag(path, frames, storage, with_info=True):
+def write_video(path, frames):
+    size = 2 * frames[0].left.shape[1], len(frames[0].left)
+    video = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*'FFV1'), 20, size)
+    for frame in frames:
+        video.write(np.hstack([frame.left, frame.right])[..., ::-1].copy())
+    video.release()
+    return path
+
+
+def write_kitti_bag(
+    path,
+    frames,
+    storage,
+    with_info=True,
+    prefix='/kitti/camera_color_',
+    distortion=0.1,
+    lag=600_000,
+    compression=None,
+):
     """Write a bag with the habits of KITTI converters: BGR, skewed stamps, swapped sides."""
     old = storage == 'ros1'
     store = get_typestore(Stores.ROS1_NOETIC if old else Stores.ROS2_HUMBLE)
     if old:
         writer, serialise = rosbag1.Writer(path), store.serialize_ros1
+        if compression:
+            writer.set_compression(writer.CompressionFormat[compression])
     else:
         plugin = rosbag2.StoragePlugin[storage]
         writer, serialise = (
@@ -123,12 +143,13 @@ def write_kitti_bag(path, frames, storage, with_info=True):
 
     with writer:
         for frame in frames:
-            for side, skew in (('left', 0), ('right', 600_000)):
-                topic, camera = f'/kitti/camera_color_{side}', getattr(frame.calibration, side)
+            for side, skew in (('left', 0), ('right', lag)):
+                topic, camera = f'{prefix}{side}', getattr(frame.calibration, side)
                 fields = image_fields(getattr(frame, side), 'bgr8')
                 fields['data'] = np.frombuffer(fields['data'], np.uint8)
                 write(f'{topic}/image_raw', 'Image', frame.stamp + skew, **fields)
-                matrices = {'d': [-0.3, 0.1, 0, 0, 0], 'k': camera.k, 'r': camera.r, 'p': camera.p}
+                d = np.multiply([-3, 1, 0, 0, 0], distortion)
+                matrices = {'d': d, 'k': camera.k, 'r': camera.r, 'p': camera.p}
                 if with_info:
                     write(
                         f'{topic}/camera_info',

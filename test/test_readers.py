@@ -1,15 +1,16 @@
 """Calibration files, folders and bags."""
 
 import dataclasses
+import os
 
 import numpy as np
 import pytest
 import yaml
-from samples import kitti_calibration, write_kitti_bag, write_kitti_raw
+from samples import kitti_calibration, write_kitti_bag, write_kitti_raw, write_video
 
 from st_stereo_ros.data.calibration_files import read_calibration
 from st_stereo_ros.data.images import write_image
-from st_stereo_ros.data.sources import open_recording
+from st_stereo_ros.data.sources import open_recording, open_source
 from st_stereo_ros.errors import StereoError
 from st_stereo_ros.geometry.alignment import check_alignment
 from st_stereo_ros.geometry.calibration import Rectifier
@@ -111,6 +112,91 @@ def test_bags_without_camera_info_or_an_end(tmp_path, frames):
     path.write_bytes(path.read_bytes()[:9000])
     with pytest.raises(StereoError, match='cannot read the bag'):
         open_recording(str(path))
+
+
+@pytest.mark.parametrize(
+    ('storage', 'compression'),
+    [('ros1', None), ('ros1', 'LZ4'), ('MCAP', None), ('SQLITE3', None)],
+)
+def test_a_bag_cut_anywhere_gives_its_start_and_then_an_error(
+    tmp_path, frames, storage, compression
+):
+    path = tmp_path / ('a.bag' if storage == 'ros1' else 'a')
+    write_kitti_bag(path, frames, storage, compression=compression)
+    file = path if path.is_file() else next(path.glob('a.*'))
+    size, counts = file.stat().st_size, []
+    for cut in (size - 5000, *sorted(np.random.default_rng(0).integers(size, size=6))[::-1], 0):
+        os.truncate(file, cut)
+        found = []
+        with pytest.raises(StereoError, match='cut short'):
+            for frame in open_source((path,)):
+                found.append(frame)
+        for frame, expected in zip(found, frames, strict=False):
+            assert frame.stamp == expected.stamp
+            np.testing.assert_array_equal(frame.right, expected.right)
+        counts.append(len(found))
+        assert len(found) >= len(frames) * cut / size - 4  # A chunk holds three pairs.
+    assert counts == sorted(counts, reverse=True) and counts[0] >= 6
+
+
+def test_a_bag_without_metadata_is_read(tmp_path, frames):
+    path = write_kitti_bag(tmp_path / 'a', frames[:2], 'MCAP')
+    (path / 'metadata.yaml').unlink()
+    assert [f.stamp for f in open_recording(str(path))] == [f.stamp for f in frames[:2]]
+    (path / 'b.mcap').touch()
+    with pytest.raises(StereoError, match=r'several bags; name one: a\.mcap, b\.mcap'):
+        open_recording(str(path))
+
+
+@pytest.mark.parametrize('lag', [-9_000_000, 9_000_000])
+def test_skewed_stamps_lose_no_pair_at_the_start(tmp_path, frames, lag):
+    source = open_source((write_kitti_bag(tmp_path / 'a.bag', frames, 'ros1', lag=lag),))
+    assert [f.stamp for f in source] == [f.stamp for f in frames] and not source.unpaired
+
+
+def test_topics_can_be_named(tmp_path, frames):
+    path = write_kitti_bag(tmp_path / 'a.bag', frames[:1], 'ros1', prefix='/')
+    (frame,) = open_source((path,), None, 'right/image_raw', 'left/image_raw')
+    np.testing.assert_array_equal(frame.left, frames[0].right)
+
+
+def test_a_video_is_split_and_its_cut_noticed(tmp_path, frames):
+    path = write_video(tmp_path / 'a.avi', frames)
+    found = list(open_source((path,)))
+    assert np.diff([frame.stamp for frame in found]).tolist() == [50_000_000] * 7
+    np.testing.assert_array_equal(
+        [found[7].left, found[7].right], [frames[7].left, frames[7].right]
+    )
+    os.truncate(path, path.stat().st_size // 2)
+    with pytest.raises(StereoError, match='cut short'):
+        list(open_source((path,)))
+
+
+def test_folders_pair_by_number_and_never_by_position(tmp_path):
+    for side, numbers in (('left', (1, 2, 10)), ('right', (2, 3, 10))):
+        for number in numbers:
+            write_image(
+                tmp_path / side / f'{side}_{number}.png', np.full((4, 4), number, np.uint8)
+            )
+    source = open_source((tmp_path,))
+    assert [(f.left[0, 0], f.right[0, 0]) for f in source] == [(2, 2), (10, 10)]
+    assert source.unpaired == 2
+    with pytest.raises(StereoError, match='give a calibration file'):
+        open_recording(str(tmp_path))
+
+
+def test_kitti_scenes_have_their_own_calibration_and_no_common_history(tmp_path, frames):
+    (tmp_path / 'calib_cam_to_cam').mkdir()
+    for scene, baseline in ((0, 0.25), (1, 0.5)):
+        text = kitti_calibration(dataclasses.replace(RIG, baseline=baseline))
+        (tmp_path / f'calib_cam_to_cam/{scene:06}.txt').write_text(text)
+        for name in (f'image_{side}/{scene:06}_{n}.png' for side in (2, 3) for n in (10, 11)):
+            write_image(tmp_path / name, frames[0].left)
+    found = list(open_recording(str(tmp_path)))
+    assert [f.calibration.rig(SIZE).baseline for f in found] == [0.25, 0.25, 0.5, 0.5]
+    assert np.diff([f.stamp for f in found]).tolist() == [10**8, 999 * 10**8, 10**8]
+    (tmp_path / 'calib_cam_to_cam/000001.txt').unlink()
+    assert '000001.txt is missing' in open_source((tmp_path,)).why_uncalibrated
 
 
 def test_kitti_raw_keeps_stamps_with_their_frames(tmp_path, frames):

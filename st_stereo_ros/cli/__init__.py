@@ -6,7 +6,7 @@ import sys
 from typing import NoReturn
 
 from st_stereo_ros import __version__
-from st_stereo_ros.cli import bench, convert, demo, evaluate, run, train
+from st_stereo_ros.cli import bench, convert, demo, evaluate, export, run, train
 from st_stereo_ros.cli.common import print_error
 from st_stereo_ros.errors import StereoError
 
@@ -15,6 +15,7 @@ _SUBCOMMANDS = {
     'run': run,
     'convert': convert,
     'evaluate': evaluate,
+    'export': export,
     'bench': bench,
     'train': train,
 }

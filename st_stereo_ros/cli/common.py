@@ -3,12 +3,14 @@
 import argparse
 import contextlib
 import os
+import re
 import signal
 import sys
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from st_stereo_ros.errors import StereoError
 from st_stereo_ros.settings import CalibrationSettings, EstimatorSettings, Settings
 
 if TYPE_CHECKING:
@@ -41,6 +43,17 @@ def add_estimator_options(parser: argparse.ArgumentParser) -> None:
 def user_path(text: str) -> Path:
     """Read a path, with the `~` that a shell leaves alone after `=`."""
     return Path(os.path.expanduser(text))
+
+
+def parse_size(text: str) -> tuple[int, int]:
+    """Read a width and a height."""
+    from st_stereo_ros.geometry.images import check_size
+
+    if not re.fullmatch(r'\d+[xX]\d+', text):
+        raise StereoError(f'a size looks like 640x480, not {text!r}')
+    width, height = map(int, text.lower().split('x'))
+    check_size(height, width)
+    return width, height
 
 
 def add_output_options(parser: argparse.ArgumentParser, description: str) -> None:
