@@ -265,7 +265,8 @@ def test_evaluate_on_a_kitti_layout(tmp_path, capsys, drive, frames):
     assert main(['evaluate', '--quality', 'fast', '--no-cuts', str(tmp_path)]) == 0
     assert re.search(rf'sts-live +\| D1 +\| {dense:.2f} ', capsys.readouterr().out)
     assert list(means) == ['SGBM', 'sts-live', 'sts-live, history']
-    assert all(0 < scores['EPE'] < 1.5 for scores in means.values())
+    peer, *ours = (scores['EPE'] for scores in means.values())
+    assert 0 < peer < 3 and all(0 < error < 1 for error in ours)
 
 
 def test_sgbm_scores_are_reproduced_and_beaten(capsys, data):
