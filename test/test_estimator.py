@@ -12,7 +12,7 @@ from st_stereo_ros import StereoEstimator
 from st_stereo_ros.errors import StereoError
 from st_stereo_ros.evaluation.metrics import disparity_errors
 from st_stereo_ros.geometry.images import to_grey
-from st_stereo_ros.runtime import cuda
+from st_stereo_ros.runtime import cuda, graphs
 from st_stereo_ros.runtime.plain import PlainRuntime
 from st_stereo_ros.weights import load_model
 
@@ -25,7 +25,7 @@ def alone(estimator, left, right):
 
 
 def runtime(kind, device='cpu'):
-    return kind(load_model('sts-live', 'general'), torch.device(device), 192, 1)
+    return kind(load_model('sts-live', 'general'), torch.device(device), 192, False)
 
 
 def test_disparity_is_right_and_history_improves_it(estimator, drive, frames):
@@ -161,7 +161,7 @@ def test_a_faulty_fast_path_is_logged_and_not_used(frames, monkeypatch, caplog, 
             raise RuntimeError('cannot record')
         return lambda: None
 
-    monkeypatch.setattr(cuda, '_capture', capture)
+    monkeypatch.setattr(graphs, 'capture', capture)
     pair = frames[0].left[54:, :160], frames[0].right[54:, :160]
     np.testing.assert_array_equal(runtime(cuda.CudaRuntime)(*pair), runtime(PlainRuntime)(*pair))
     assert f'the fast CUDA path {fault}' in caplog.text

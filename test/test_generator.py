@@ -49,7 +49,7 @@ def test_a_known_solid_has_known_truth(shape):
 def test_truth_explains_the_other_views(seed):
     scene = scene_of(seed)
     matte = scene.solids.copy()
-    matte['gloss'] = 0
+    matte['gloss'] = matte['clear'] = scene.light['dots'] = 0
     scene = dataclasses.replace(scene, solids=matte)
     view, right = scene.view(), scene.view(right=True)
     across = view.motion_to(right)

@@ -88,6 +88,6 @@ def test_no_trusted_points_mean_no_motion():
 def test_an_untrained_model_runs_on_batches(disparity_range):
     model, (left, right) = create_model('sts-live'), torch.rand(2, 2, 1, 96, 160) * 255
     _, state = model(left, right, None, disparity_range)
-    maps, _ = model(left, right, state, disparity_range, steps=2)
+    maps, _ = model(left, right, state, disparity_range, accurate=True)
     assert maps.shape == (2, 2, 96, 160) and maps.isfinite().all()
     assert maps.min() >= 0 and maps[:, 1].max() <= 1

@@ -10,7 +10,6 @@ from st_stereo_ros.models.stereo import HIDDEN
 CHECK_RADIUS = 1
 LOOKS = 2  # Appearance channels, which show whether a warp landed on the same surface.
 _CUES = 2 * (4 + LOOKS) + 4
-_WIDTH = 16
 
 
 class Looks(nn.Conv2d):
@@ -75,7 +74,7 @@ class Warper(nn.Module):
                 layers.squash(disagreement, 4),
                 reliability.sigmoid(),
                 layers.squash(certainty, 2),
-                disparity / 64,
+                (disparity / 64).clamp(max=3.5),  # Training saw no more.
             ]
             for guess, (_, confidence, spread, seen) in ((still, by_motion), (free, by_flow)):
                 gap = guess - disparity
@@ -104,19 +103,25 @@ def _shared_change(change: Tensor, trust: Tensor) -> Tensor:
 class Selector(nn.Module):
     """Weighs the present estimate against the two from history, cell by cell."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self, hidden: int = HIDDEN, groups: int = 1, width: int = 16, more: tuple[int, ...] = ()
+    ) -> None:
+        """`groups` counts the cost volumes, and `more` has the dilations of further layers."""
         super().__init__()
-        self.enter = nn.Conv2d(_CUES + 3 * (2 * CHECK_RADIUS + 1), _WIDTH, 1)
-        self.context = nn.Conv2d(HIDDEN, _WIDTH, 1)
-        self.mix = layers.conv(_WIDTH, _WIDTH, dilation=2)
-        self.head = nn.Conv2d(_WIDTH, 4, 1)
+        self.enter = nn.Conv2d(_CUES + groups * 3 * (2 * CHECK_RADIUS + 1), width, 1)
+        self.context = nn.Conv2d(hidden, width, 1)
+        self.mix = layers.conv(width, width, dilation=2)
+        self.more = nn.ModuleList(layers.conv(width, width, dilation=d) for d in more)
+        self.head = nn.Conv2d(width, 4, 1)
 
     def forward(
         self, hypotheses: Tensor, scores: Tensor, cues: Tensor, hidden: Tensor, certainty: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return fused disparity, its confidence logit, and the hypotheses' logits."""
         mixed = (self.enter(torch.cat([cues, scores], 1)) + self.context(hidden) / 8).relu()
-        logits, change = self.head((self.mix(mixed) + mixed).relu()).float().split(3, 1)
+        for mix in (self.mix, *self.more):
+            mixed = (mix(mixed) + mixed).relu()
+        logits, change = self.head(mixed).float().split(3, 1)
         # History can add only so much confidence: it must not vouch for a view that went blind.
         certainty = certainty + change.clamp(max=2)
         return layers.blend_nearest_mode(hypotheses, logits, 3), certainty, logits

@@ -15,9 +15,8 @@ def conv(inputs: int, outputs: int, *, stride: int = 1, dilation: int = 1) -> nn
 def initialise(module: nn.Module) -> None:
     """Give every convolution weights that suit a network without norm layers."""
     for layer in module.modules():
-        if isinstance(layer, (nn.Conv2d, nn.Conv3d, nn.ConvTranspose3d)):
-            transposed = isinstance(layer, nn.ConvTranspose3d)
-            fan_in = layer.in_channels if transposed else layer.weight[0].numel()
+        if isinstance(layer, (nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.ConvTranspose3d)):
+            fan_in = layer.in_channels if layer.transposed else layer.weight[0].numel()
             nn.init.normal_(layer.weight, std=fan_in**-0.5)
             if layer.bias is not None:
                 nn.init.zeros_(layer.bias)

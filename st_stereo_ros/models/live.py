@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from st_stereo_ros.models import flow, fusion, layers, stereo
+from st_stereo_ros.models import deep, flow, fusion, layers, stereo
 from st_stereo_ros.models.matching import LEVEL_STEP, CostVolume, LookUp
 
 State = tuple[Tensor, ...]  # Disparity, its confidence logit, looks, and three pyramid levels.
@@ -23,7 +23,8 @@ class Match(NamedTuple):
     context: Tensor
     volume: Tensor
     coarse_logits: Tensor
-    steps: list[tuple[Tensor, Tensor]]  # Each refinement's corrected hypotheses and their logits.
+    steps: list[tuple[Tensor, ...]]  # Each refinement's corrected hypotheses and their logits.
+    accurate: bool  # Whether the deep stages made it.
 
 
 class Fusion(NamedTuple):
@@ -37,6 +38,8 @@ class StsLive(nn.Module):
     """The default model. Image sides and the disparity range must be multiples of `MULTIPLE`."""
 
     MULTIPLE = 32
+    CHANNELS = 1
+    DEEP = 'deep_'  # How the parts that only `accurate` uses begin. Weights may lack them all.
 
     def __init__(self) -> None:
         super().__init__()
@@ -53,13 +56,27 @@ class StsLive(nn.Module):
         self.looks = fusion.Looks()
         self.warper = fusion.Warper()
         self.selector = fusion.Selector()
+        self.deep_encoder = deep.Encoder()
+        self.deep_aggregator = deep.Aggregator()
+        self.deep_refiner = deep.Refiner()
+        self.deep_finisher = deep.Refiner()
+        self.deep_upsampler = stereo.Upsampler(deep.HIDDEN, depth=1)
+        self.deep_selector = fusion.Selector(deep.HIDDEN, deep.GROUPS, 32, more=(6, 1))
         layers.initialise(self)
         self.upsampler.start_bilinear()
+        self.deep_upsampler.start_bilinear()
         # Residual branches and outputs start small, near to changing nothing.
         outputs = [b.get_submodule('4') for b in (self.tracker.search, *self.tracker.levels)]
         branches = [*self.refiner.mix, *self.aggregator.mix32, self.aggregator.up32]
-        for layer in (*branches, *outputs, self.refiner.head, self.selector.head):
+        branches += [block.last for block in self.modules() if isinstance(block, deep.Residual)]
+        outputs += [layer for name, layer in self.named_modules() if name.endswith('.head')]
+        for layer in (*branches, *outputs):
             layer.get_parameter('weight').data.mul_(0.3)
+
+    def drop_deep_parts(self) -> None:
+        """Leave only what `fast` needs, so that untrained parts cannot run."""
+        for name in [name for name, _ in self.named_children() if name.startswith(self.DEEP)]:
+            delattr(self, name)
 
     def forward(
         self,
@@ -67,7 +84,7 @@ class StsLive(nn.Module):
         right: Tensor,
         state: State | None = None,
         disparity_range: int = 192,
-        steps: int = 1,
+        accurate: bool = False,
     ) -> tuple[Tensor, State]:
         """Estimate disparity for one pair.
 
@@ -76,31 +93,36 @@ class StsLive(nn.Module):
             right: The same for the right camera.
             state: What the previous pair's call returned, or None.
             disparity_range: How many pixels to search.
-            steps: How often to refine.
+            accurate: Whether to match with the deep stages.
 
         Returns:
             Bx2xHxW, being disparity in pixels and confidence in 0..1, and the next call's state.
         """
-        match = self.match(left, right, disparity_range, steps)
+        match = self.match(left, right, disparity_range, accurate)
         state = self.fuse(match, state).state
         return self.enlarge(state[0], state[1], match, left), state
 
-    def match(self, left: Tensor, right: Tensor, disparity_range: int, steps: int) -> Match:
+    def match(self, left: Tensor, right: Tensor, disparity_range: int, accurate: bool) -> Match:
         """Run stereo on one pair."""
-        left_descriptors, right_descriptors, context = self.encoder(left, right)
         levels = disparity_range // LEVEL_STEP
-        volume, pooled = self.cost_volume(left_descriptors, right_descriptors, levels)
-        coarse, shares, coarse_logits = self.aggregator(pooled, context)
+        if accurate:
+            *descriptors, hidden, at8, at16 = self.deep_encoder(left, right)
+            volume, context = self.cost_volume(*descriptors, levels)[0], self.encoder(left)
+            coarse, shares, coarse_logits = self.deep_aggregator(volume, hidden, at8, at16)
+            refiners, radius = [self.deep_refiner, self.deep_finisher], deep.SEARCH_RADIUS
+        else:
+            *descriptors, context = self.encoder(left, right)
+            (volume, pooled), hidden = self.cost_volume(*descriptors, levels), context
+            coarse, shares, coarse_logits = self.aggregator(pooled, context)
+            refiners, radius = [self.refiner], stereo.SEARCH_RADIUS
         hypotheses, made = coarse, []
-        for remaining in reversed(range(steps)):
-            scores = self.look_up(volume, hypotheses, stereo.SEARCH_RADIUS)
-            disparity, certainty, hidden, corrected, logits = self.refiner(
-                hypotheses, scores, shares, context
-            )
-            made.append((corrected, logits))
-            if remaining:
+        for refiner in refiners:
+            scores = self.look_up(volume, hypotheses, radius)
+            disparity, certainty, hidden, *choice = refiner(hypotheses, scores, shares, hidden)
+            made.append(tuple(choice))
+            if refiner is not refiners[-1]:
                 hypotheses = self.proposer(disparity.detach(), coarse)
-        return Match(disparity, certainty, hidden, context, volume, coarse_logits, made)
+        return Match(disparity, certainty, hidden, context, volume, coarse_logits, made, accurate)
 
     def fuse(self, match: Match, previous: State | None) -> Fusion:
         """Join a match with the previous pair's state."""
@@ -111,11 +133,13 @@ class StsLive(nn.Module):
         motion = self.tracker(*pyramid, *previous[3:])[0]
         hypotheses, cues = self.warper(motion, *present, *previous[:3])
         scores = self.look_up(match.volume, hypotheses, fusion.CHECK_RADIUS)
-        disparity, certainty, logits = self.selector(
+        selector = self.deep_selector if match.accurate else self.selector
+        disparity, certainty, logits = selector(
             hypotheses, scores, cues, match.hidden, match.certainty
         )
         return Fusion((disparity, certainty, looks, *pyramid), (hypotheses, logits))
 
     def enlarge(self, disparity: Tensor, certainty: Tensor, match: Match, left: Tensor) -> Tensor:
         """Return disparity and confidence at the image's size, as Bx2xHxW."""
-        return self.convex_mix(*self.upsampler(disparity, certainty, match.hidden, left))
+        upsampler = self.deep_upsampler if match.accurate else self.upsampler
+        return self.convex_mix(*upsampler(disparity, certainty, match.hidden, left))

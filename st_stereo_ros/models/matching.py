@@ -45,15 +45,17 @@ class LookUp(nn.Module):
     """Reads matching scores around disparity hypotheses."""
 
     def forward(self, volume: Tensor, disparities: Tensor, radius: int) -> Tensor:
-        """Interpolate a BxHxWxL volume at BxKxHxW disparities and `radius` levels either side.
+        """Interpolate a (B*G)xHxWxL volume at BxKxHxW disparities and `radius` levels each side.
 
         Returns:
-            Bx(K*(2*radius+1))xHxW scores, zero outside the volume.
+            Bx(G*K*(2*radius+1))xHxW scores, zero outside the volume.
         """
-        level = ((disparities - FIRST_DISPARITY) / LEVEL_STEP).permute(0, 2, 3, 1)[..., None]
-        below = level.floor()
+        volume = volume.unflatten(0, (len(disparities), -1))
+        level = ((disparities - FIRST_DISPARITY) / LEVEL_STEP).permute(0, 2, 3, 1)[:, None]
+        below = level.floor()[..., None]
         wanted = below.long() + torch.arange(-radius, radius + 2, device=volume.device)
-        index = wanted.clamp(0, volume.shape[3] - 1)
-        scores = volume.gather(3, index.flatten(3)).view_as(index).float() * (index == wanted)
-        scores = torch.lerp(scores[..., :-1], scores[..., 1:], level - below)
-        return scores.flatten(3).permute(0, 3, 1, 2)
+        index = wanted.clamp(0, volume.shape[4] - 1)
+        scores = volume.gather(4, index.flatten(4).expand(*volume.shape[:4], -1))
+        scores = scores.unflatten(4, index.shape[4:]).float() * (index == wanted)
+        scores = torch.lerp(scores[..., :-1], scores[..., 1:], level[..., None] - below)
+        return scores.permute(0, 2, 3, 1, 4, 5).flatten(3).permute(0, 3, 1, 2)

@@ -1,4 +1,4 @@
-"""The single-pair stages of `sts-live`.
+"""The single-pair stages of `sts-live` at `fast`, and the parts that `deep` shares.
 
 Disparities are in pixels of the input image at every resolution, and always float32. No layer has
 a weight per disparity, so one set of weights serves any range.
@@ -59,18 +59,18 @@ class Encoder(nn.Module):
         self.tone = nn.Conv2d(1, 8, 4, 4, bias=False)
         self.context = nn.Conv2d(FEATURES + 8, HIDDEN, 1)
 
-    def forward(self, left: Tensor, right: Tensor) -> tuple[Tensor, ...]:
-        """Return both views' descriptors, channels last, and the left view's context."""
-        patches = self._patches(left, 1)
-        right_descriptors = self._describe(self._patches(right, 2), 2)
-        return self._describe(patches, 1), right_descriptors, self.context_of(left, patches)
+    def forward(self, left: Tensor, right: Tensor | None = None) -> Tensor | tuple[Tensor, ...]:
+        """Return both views' descriptors, channels last, and the left view's context.
 
-    def context_of(self, image: Tensor, patches: Tensor | None = None) -> Tensor:
-        """Return the features of one image that guide every later stage."""
-        tone = _filter_grey(image.float() / 128 - 1, self.tone.weight, 4).relu()
-        patches = self._patches(image, 1) if patches is None else patches
+        The context guides every later stage. Without a right view, it alone is returned.
+        """
+        patches = self._patches(left, 1)
+        tone = _filter_grey(left.float() / 128 - 1, self.tone.weight, 4).relu()
         context = self.context(torch.cat([patches, tone], 1))
-        return context.contiguous(memory_format=torch.channels_last)  # As convolutions like it.
+        context = context.contiguous(memory_format=torch.channels_last)  # As convolutions like it.
+        if right is None:
+            return context
+        return self._describe(patches, 1), self._describe(self._patches(right, 2), 2), context
 
     def _patches(self, image: Tensor, density: int) -> Tensor:
         layer, stride = self.patch, (2, 2 // density)
@@ -124,13 +124,13 @@ class Aggregator(nn.Module):
         at32 = (self.mix32[1](at32) + at32).relu()
         at16 = self.merge16((self.up16(at32) + at16).relu()).relu()
         logits = self.score((self.up8(at16) + at8).relu())[:, 0].float()
-        best, second, shares = _two_peaks(logits.detach().softmax(1))
+        best, second, shares = two_peaks(logits.detach().softmax(1))
         others = torch.cat([layers.local_extremes(best, 3), second], 1)
         hypotheses = torch.cat([layers.enlarge(best), layers.enlarge(others, smooth=False)], 1)
         return hypotheses, layers.enlarge(shares), logits
 
 
-def _two_peaks(probability: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def two_peaks(probability: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Return the disparities of the two highest peaks in BxDxHxW, and their masses."""
     bins = torch.arange(probability.shape[1], device=probability.device).float().view(1, -1, 1, 1)
     disparities, masses = [], []
@@ -168,11 +168,16 @@ class Refiner(nn.Module):
         hidden = (self.enter(2 * cues) + context).relu()
         for mix in self.mix:
             hidden = (mix(hidden) + hidden).relu()
-        offsets, logits, certainty = self.head(hidden).float().split(HYPOTHESES, 1)
-        corrected = hypotheses + offsets
-        disparity = layers.blend_nearest_mode(corrected, logits, 3)
+        disparity, certainty, corrected, logits = decide(hypotheses, self.head(hidden))
         hidden = hidden.contiguous(memory_format=torch.channels_last)
         return disparity, certainty, hidden, corrected, logits
+
+
+def decide(hypotheses: Tensor, output: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Read a refiner's output: disparity, confidence logit, corrected hypotheses, their logits."""
+    offsets, logits, certainty = output.float().split(HYPOTHESES, 1)
+    corrected = hypotheses + offsets
+    return layers.blend_nearest_mode(corrected, logits, 3), certainty, corrected, logits
 
 
 class Proposer(nn.Module):
@@ -186,11 +191,12 @@ class Proposer(nn.Module):
 class Upsampler(nn.Module):
     """Decides how much each pixel takes from each of the four 1/4 cells around it."""
 
-    def __init__(self) -> None:
+    def __init__(self, width: int = HIDDEN, depth: int = 0) -> None:
         super().__init__()
-        self.cells = nn.Conv2d(HIDDEN, HIDDEN, 2, padding=1)
-        self.pixels = DetailFilter(HIDDEN, 8, 4, 4)
-        self.mask = nn.Conv2d(HIDDEN, 4 * 16, 1)
+        self.cells = nn.Conv2d(width, width, 2, padding=1)
+        self.pixels = DetailFilter(width, 8, 4, 4)
+        self.mix = nn.ModuleList(layers.conv(width, width) for _ in range(depth))
+        self.mask = nn.Conv2d(width, 4 * 16, 1)
 
     def start_bilinear(self) -> None:
         """Set the mask so that training starts from bilinear interpolation."""
@@ -205,7 +211,10 @@ class Upsampler(nn.Module):
         self, disparity: Tensor, certainty: Tensor, hidden: Tensor, image: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Return disparity and confidence as Bx2xHxW cells, and the weights for `ConvexMix`."""
-        mask = self.mask((self.cells(hidden) + self.pixels(image)).relu()).float()
+        mixed = (self.cells(hidden) + self.pixels(image)).relu()
+        for mix in self.mix:
+            mixed = (mix(mixed) + mixed).relu()
+        mask = self.mask(mixed).float()
         weights = mask.permute(0, 2, 3, 1).unflatten(3, (4, 16)).softmax(3)
         # The cap leaves room for rounding, so that a mix of confidences never exceeds one.
         return torch.cat([disparity.relu(), certainty.sigmoid().clamp(max=0.99999)], 1), weights

@@ -31,13 +31,13 @@ def choose_device(name: str) -> torch.device:
 
 
 def create_runtime(
-    model: nn.Module, device: torch.device, disparity_range: int, steps: int
+    model: nn.Module, device: torch.device, disparity_range: int, accurate: bool
 ) -> 'PlainRuntime':
     """Return the fastest runtime for a device, importing nothing that the other one needs."""
     if device.type == 'cuda':
         from st_stereo_ros.runtime.cuda import CudaRuntime
 
-        return CudaRuntime(model, device, disparity_range, steps)
+        return CudaRuntime(model, device, disparity_range, accurate)
     from st_stereo_ros.runtime.cpu import CpuRuntime
 
-    return CpuRuntime(model, device, disparity_range, steps)
+    return CpuRuntime(model, device, disparity_range, accurate)

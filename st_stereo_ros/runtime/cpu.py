@@ -15,19 +15,21 @@ from st_stereo_ros.runtime.plain import PlainRuntime, padded_size
 
 class _CostVolume(nn.Module):
     def forward(self, left: Tensor, right: Tensor, levels: int) -> tuple[Tensor, Tensor]:
-        height, width = left.shape[1:3]
-        volume = np.empty((height, width, levels), np.float32)
+        groups, height, width = left.shape[:3]
+        volume = np.empty((groups, height, width, levels), np.float32)
         bins = levels // LEVELS_PER_BIN
-        pooled = np.empty((LEVELS_PER_BIN, bins, height // 2, width // 2), np.float32)
-        kernels.correlate(left.numpy()[0], right.numpy()[0], volume, pooled)
-        return torch.from_numpy(volume[None]), torch.from_numpy(pooled[None])
+        pooled = np.empty((groups, LEVELS_PER_BIN, bins, height // 2, width // 2), np.float32)
+        for group in zip(left.numpy(), right.numpy(), volume, pooled, strict=True):
+            kernels.correlate(*group)
+        return torch.from_numpy(volume), torch.from_numpy(pooled)
 
 
 class _LookUp(nn.Module):
     def forward(self, volume: Tensor, disparities: Tensor, radius: int) -> Tensor:
         count, height, width = disparities.shape[1:]
-        scores = np.empty((count, 2 * radius + 1, height, width), np.float32)
-        kernels.look_up(volume.numpy()[0], disparities.numpy()[0], scores)
+        scores = np.empty((len(volume), count, 2 * radius + 1, height, width), np.float32)
+        for group, found in zip(volume.numpy(), scores, strict=True):
+            kernels.look_up(group, disparities.numpy()[0], found)
         return torch.from_numpy(scores.reshape(1, -1, height, width))
 
 
@@ -55,9 +57,9 @@ class CpuRuntime(PlainRuntime):
     name = 'OpenVINO fp32'
 
     def __init__(
-        self, model: nn.Module, device: torch.device, disparity_range: int, steps: int
+        self, model: nn.Module, device: torch.device, disparity_range: int, accurate: bool
     ) -> None:
-        super().__init__(model, device, disparity_range, steps)
+        super().__init__(model, device, disparity_range, accurate)
         for name, stage in model.named_children():
             kernel = KERNELS.get(type(stage))
             setattr(model, name, kernel() if kernel else CompiledStage(stage))

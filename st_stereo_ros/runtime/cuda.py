@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from st_stereo_ros.models.live import State
+from st_stereo_ros.runtime import graphs
 from st_stereo_ros.runtime.plain import PlainRuntime
 
 _SIZES_KEPT = 3
@@ -16,22 +17,6 @@ _SIZES_KEPT = 3
 _MAX_MISMATCH = 0.02
 _Forward = Callable[[Tensor, Tensor, State | None], tuple[Tensor, State]]
 _log = logging.getLogger(__name__)
-
-
-def _capture(work: Callable[[], None], device: torch.device) -> Callable[[], None]:
-    """Record `work` as a CUDA graph and return its replay. Other devices just run it."""
-    if device.type != 'cuda':
-        return work
-    stream = torch.cuda.Stream(device)
-    stream.wait_stream(torch.cuda.current_stream(device))
-    with torch.cuda.stream(stream), torch.backends.cudnn.flags(enabled=True, benchmark=True):
-        for _ in range(2):  # Lets cuDNN choose its kernels, which it cannot while recording.
-            work()
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=stream, capture_error_mode='thread_local'):
-            work()
-    torch.cuda.current_stream(device).wait_stream(stream)
-    return graph.replay
 
 
 class _Replay:
@@ -55,8 +40,8 @@ class _Replay:
             for kept, new in zip((self._maps, *self.state), (maps, *state), strict=True):
                 kept.copy_(new)
 
-        self._first = _capture(lambda: work(False), device)
-        self._later = _capture(lambda: work(True), device)
+        self._first = graphs.capture(lambda: work(False), device)
+        self._later = graphs.capture(lambda: work(True), device)
 
     def __call__(self, images: list[np.ndarray], state: State | None) -> np.ndarray:
         for image, host, on_device in zip(images, self._host, self._inputs, strict=True):
@@ -76,9 +61,9 @@ class CudaRuntime(PlainRuntime):
     name = 'CUDA graphs, fp16'
 
     def __init__(
-        self, model: nn.Module, device: torch.device, disparity_range: int, steps: int
+        self, model: nn.Module, device: torch.device, disparity_range: int, accurate: bool
     ) -> None:
-        super().__init__(model, device, disparity_range, steps)
+        super().__init__(model, device, disparity_range, accurate)
         self._replays: dict[tuple, _Replay | None] = {}
 
     def __call__(self, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -23,11 +23,11 @@ class PlainRuntime:
     name = 'torch fp32'
 
     def __init__(
-        self, model: nn.Module, device: torch.device, disparity_range: int, steps: int
+        self, model: nn.Module, device: torch.device, disparity_range: int, accurate: bool
     ) -> None:
         self.device = device
         self._model = model.to(device)
-        self._options = disparity_range, steps
+        self._options = disparity_range, accurate
         self._state: State | None = None
 
     def reset(self) -> None:

@@ -1,6 +1,7 @@
 """Disparity from a stream of rectified pairs."""
 
 import dataclasses
+import logging
 import os
 
 import numpy as np
@@ -13,8 +14,8 @@ from st_stereo_ros.runtime import choose_device, create_runtime
 from st_stereo_ros.settings import EstimatorSettings
 from st_stereo_ros.weights import load_model
 
-_REFINEMENT_STEPS = {'fast': 1, 'accurate': 3}
 _MAX_SEARCH = 16_000_000 * 192  # Pixels times range; memory grows with this product.
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,14 +53,15 @@ class StereoEstimator:
         chosen = choose_device(asked.device)
         if quality == 'auto':
             quality = 'accurate' if chosen.type == 'cuda' else 'fast'
+        network = load_model(model, asked.weights)
+        if quality == 'accurate' and not hasattr(network, 'deep_selector'):
+            _log.warning('using quality fast: %s was not trained for accurate', asked.weights)
+            quality = 'fast'
         disparity_range += -disparity_range % StsLive.MULTIPLE
         self.settings = dataclasses.replace(
             asked, quality=quality, device=str(chosen), disparity_range=disparity_range
         )
-        network = load_model(model, asked.weights)
-        self._runtime = create_runtime(
-            network, chosen, disparity_range, _REFINEMENT_STEPS[quality]
-        )
+        self._runtime = create_runtime(network, chosen, disparity_range, quality == 'accurate')
         self._size: tuple[int, ...] | None = None
 
     def __str__(self) -> str:

@@ -1,5 +1,6 @@
 """Batches of generated scenes. Each depends only on the recipe and the step's number."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +17,7 @@ from st_stereo_ros.training.recipe import Recipe
 Sample = dict[str, np.ndarray]
 UNKNOWABLE = 1e4  # The true disparity given to pixels that no model could match.
 _GAP = 41  # Scenes between two uses of the same one.
+_SCENES_PER_BANK = 1000
 
 
 class SceneBatches(torch.utils.data.Dataset):
@@ -32,7 +34,10 @@ class SceneBatches(torch.utils.data.Dataset):
         @functools.lru_cache(maxsize=(recipe.reuse - 1) * (_GAP + 1) * 2 + 1)
         def rendered(lane: int, number: int) -> Sample:
             rng = np.random.default_rng((recipe.seed, 0, lane, number))
-            return render(random_scene(rng, (recipe.height, recipe.width)))
+            scene = random_scene(rng, (recipe.height, recipe.width), intruders=0.08)
+            # With one set of textures, a deep network would learn them by heart.
+            textures = (recipe.seed * 1000 + lane) * 1000 + number // _SCENES_PER_BANK + 1
+            return render(dataclasses.replace(scene, textures=textures))
 
         self._rendered = rendered
 
@@ -44,15 +49,18 @@ class SceneBatches(torch.utils.data.Dataset):
         samples = []
         for position in range(turn * recipe.batch, (turn + 1) * recipe.batch):
             newest, use = divmod(position, recipe.reuse)
-            samples.append(self._record(self._rendered(lane, abs(newest - use * _GAP)), rng, use))
+            gap = min(
+                1 + newest // recipe.reuse, _GAP
+            )  # Short at first, so that a run starts soon.
+            samples.append(self._record(self._rendered(lane, abs(newest - use * gap)), rng, use))
         batch = torch.utils.data.default_collate(samples)
         if 'disparity' not in batch:
             return batch
         truth = batch['disparity'].numpy()[..., ::8, ::8]
-        needed = np.quantile(truth * (truth < UNKNOWABLE), 0.97) + 8
+        needed = np.quantile(truth * (truth < 200), 0.97) + 8
         # Too short a range teaches the model to doubt what is nearer than it can search.
-        spare = rng.choice([-2, -1, 0, 1, 3], p=[0.04, 0.1, 0.54, 0.22, 0.1])
-        return batch | {'disparity_range': 32 * int(np.clip(np.ceil(needed / 32) + spare, 1, 7))}
+        spare = rng.choice([-1, 0, 1], p=[0.12, 0.7, 0.18])
+        return batch | {'disparity_range': 64 * int(np.clip(np.ceil(needed / 64) + spare, 1, 3))}
 
 
 def grey(radiance: np.ndarray) -> np.ndarray:
@@ -98,3 +106,11 @@ def spoil(radiance: np.ndarray, truth: np.ndarray, rng: np.random.Generator) -> 
     elif chance < 0.174:
         radiance[1] = np.roll(radiance[1, ::-1], rng.integers(width), 1)
         truth[:] = UNKNOWABLE
+    elif chance < 0.195:  # A finger or a leaf, out of focus, over a part of one lens.
+        side, cover = rng.integers(2), np.zeros((height, width), np.float32)
+        centre = int(rng.integers(width)), int(rng.integers(height))
+        cv2.circle(cover, centre, int(rng.uniform(0.15, 0.7) * height), (1,), -1)
+        cover = cv2.blur(cover, (int(rng.integers(5, 60)),) * 2)
+        radiance[side] += cover * (radiance.mean() * rng.uniform(0, 1) - radiance[side])
+        if not side:
+            truth[:, cover > 0.97] = UNKNOWABLE

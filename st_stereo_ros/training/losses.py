@@ -25,8 +25,9 @@ def log_l1(estimate: Tensor, truth: Tensor, weights: Tensor) -> Tensor:
 
 
 def histogram_loss(logits: Tensor, truth: Tensor, weights: Tensor) -> Tensor:
-    """Return the cross-entropy of BxDxhxw logits against the disparities in each 8x8 block."""
-    truth, weights = (functional.pixel_unshuffle(x[..., ::2, ::2], 4) for x in (truth, weights))
+    """Return the cross-entropy of BxDxhxw logits against the disparities in each cell."""
+    side = truth.shape[2] // logits.shape[2] // 2
+    truth, weights = (functional.pixel_unshuffle(x[..., ::2, ::2], side) for x in (truth, weights))
     position = ((truth - FIRST_BIN) / BIN_WIDTH).clamp(0, logits.shape[1] - 1.001)
     below, surprise = position.long(), -logits.log_softmax(1)
     losses = torch.lerp(surprise.gather(1, below), surprise.gather(1, below + 1), position.frac())

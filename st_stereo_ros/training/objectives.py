@@ -21,7 +21,7 @@ class Objective:
     parts: tuple[str, ...]  # The submodules that learn.
     render: Callable[[Scene], Sample]
     record: Callable[[Sample, np.random.Generator, int], Sample]
-    losses: Callable[[Any, dict[str, Any], int], dict[str, Tensor]]  # Model, batch, step.
+    losses: Callable[[Any, dict[str, Any]], dict[str, Tensor]]  # Of a model and a batch.
     needs: tuple[str, ...] = ()  # The submodules that must be trained already.
 
 
@@ -35,11 +35,10 @@ def _weights(truth: Tensor, disparity_range: int) -> Tensor:
     return (truth < disparity_range - 4) * torch.where(doubtful, 0.2, 1.0)
 
 
-def _stereo_losses(model: StsLive, batch: dict[str, Any], step: int) -> dict[str, Tensor]:
+def _stereo_losses(model: StsLive, batch: dict[str, Any], accurate: bool) -> dict[str, Tensor]:
     truth = batch['disparity']
     weights = _weights(truth, batch['disparity_range'])
-    steps = 2 if step % 6 == 0 else 1
-    match = model.match(batch['left'], batch['right'], batch['disparity_range'], steps)
+    match = model.match(batch['left'], batch['right'], batch['disparity_range'], accurate)
     maps = model.enlarge(match.disparity, match.certainty, match, batch['left'])
     disparity, confidence = maps.split(1, 1)
     cells = losses.cell_truth(truth), weights[..., 1::4, 1::4]
@@ -52,17 +51,17 @@ def _stereo_losses(model: StsLive, batch: dict[str, Any], step: int) -> dict[str
     }
 
 
-def _flow_losses(model: StsLive, batch: dict[str, Any], step: int) -> dict[str, Tensor]:
-    levels = model.pyramid(model.encoder.context_of(torch.cat([batch['now'], batch['before']])))
+def _flow_losses(model: StsLive, batch: dict[str, Any]) -> dict[str, Tensor]:
+    levels = model.pyramid(model.encoder(torch.cat([batch['now'], batch['before']])))
     now, before = zip(*(level.chunk(2) for level in levels), strict=True)
     return {'flow': losses.flow_loss(model.tracker(*now, *before), batch['flow'], batch['seen'])}
 
 
-def _fusion_losses(model: StsLive, batch: dict[str, Any], step: int) -> dict[str, Tensor]:
+def _fusion_losses(model: StsLive, batch: dict[str, Any], accurate: bool) -> dict[str, Tensor]:
     state, per_frame = None, []
     for frame in range(clips.FRAMES):
         left, right, truth = (batch[name][:, frame] for name in ('left', 'right', 'disparity'))
-        match = model.match(left, right, batch['disparity_range'], 1)
+        match = model.match(left, right, batch['disparity_range'], accurate)
         fused = model.fuse(match, state)
         disparity, certainty, *description = fused.state
         state = (disparity.detach(), certainty.detach(), *description)
@@ -83,21 +82,38 @@ def _fusion_losses(model: StsLive, batch: dict[str, Any], step: int) -> dict[str
     return {name: torch.stack([f[name] for f in per_frame]).mean() for name in per_frame[0]}
 
 
-_STEREO_PARTS = ('encoder', 'aggregator', 'refiner', 'upsampler')
+def _for_qualities(
+    losses_of: Callable[[StsLive, dict[str, Any], bool], dict[str, Tensor]], *accurate: bool
+) -> Callable[[StsLive, dict[str, Any]], dict[str, Tensor]]:
+    """Let one batch teach either quality or both, as rendering it is the dearer part on a GPU."""
+    return lambda model, batch: {
+        'deep ' * deep + name: loss
+        for deep in accurate
+        for name, loss in losses_of(model, batch, deep).items()
+    }
+
+
+_FAST = ('encoder', 'aggregator', 'refiner', 'upsampler')
+_DEEP = tuple(StsLive.DEEP + part for part in (*_FAST, 'finisher'))
+_FLOW = ('pyramid', 'tracker')
+_PAIRS = batches.render_pair, batches.record_pair
+_CLIPS = clips.render_clip, clips.record_clip
 OBJECTIVES = {
-    'stereo': Objective(_STEREO_PARTS, batches.render_pair, batches.record_pair, _stereo_losses),
+    'stereo': Objective(_FAST, *_PAIRS, _for_qualities(_stereo_losses, False)),
+    'deep-stereo': Objective(
+        _DEEP, *_PAIRS, _for_qualities(_stereo_losses, True), needs=('encoder',)
+    ),
+    'both-stereo': Objective(_FAST + _DEEP, *_PAIRS, _for_qualities(_stereo_losses, False, True)),
     'flow': Objective(
-        ('pyramid', 'tracker'),
-        clips.render_motion,
-        clips.record_motion,
-        _flow_losses,
-        needs=('encoder',),
+        _FLOW, clips.render_motion, clips.record_motion, _flow_losses, needs=('encoder',)
     ),
     'fusion': Objective(
-        ('looks', 'selector'),
-        clips.render_clip,
-        clips.record_clip,
-        _fusion_losses,
-        needs=(*_STEREO_PARTS, 'pyramid', 'tracker'),
+        ('looks', 'selector'), *_CLIPS, _for_qualities(_fusion_losses, False), needs=_FAST + _FLOW
+    ),
+    'both-fusion': Objective(
+        ('looks', 'selector', 'deep_selector'),
+        *_CLIPS,
+        _for_qualities(_fusion_losses, False, True),
+        needs=_FAST + _DEEP + _FLOW,
     ),
 }

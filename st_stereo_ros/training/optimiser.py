@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 _ADAM_SHARE = 0.2  # Adam's rate as a share of Muon's.
 _MOMENTUM = 0.93
@@ -22,24 +23,37 @@ class Muon(torch.optim.Optimizer):
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         """Update every parameter that has a gradient."""
         for group in self.param_groups:
-            for weight in group['params']:
-                if weight.grad is None:
-                    continue
-                average = self.state[weight].setdefault('average', torch.zeros_like(weight))
-                average.lerp_(weight.grad, 1 - _MOMENTUM)
-                direction = _orthogonalise(weight.grad.lerp(average, _MOMENTUM).flatten(1))
-                weight.mul_(1 - group['lr'] * group['weight_decay'])
-                weight.sub_(direction.view(weight.shape), alpha=group['lr'])
+            alike: dict[object, list[Tensor]] = {}
+            for weight in (weight for weight in group['params'] if weight.grad is not None):
+                # On a GPU, fewer launches are worth padding with zeros, which changes no result.
+                alike.setdefault(len(weight) if weight.is_cuda else weight.shape, []).append(
+                    weight
+                )
+            for weights in alike.values():
+                self._update(weights, group['lr'], group['weight_decay'])
+
+    def _update(self, weights: list[Tensor], rate: float, decay: float) -> None:
+        gradients = [weight.grad for weight in weights if weight.grad is not None]
+        for weight in weights:
+            if 'average' not in self.state[weight]:
+                self.state[weight]['average'] = torch.zeros_like(weight)
+        averages = [self.state[weight]['average'] for weight in weights]
+        torch._foreach_lerp_(averages, gradients, 1 - _MOMENTUM)
+        ahead = torch._foreach_lerp(gradients, averages, _MOMENTUM)
+        stack = pad_sequence([each.flatten(1).T for each in ahead], batch_first=True).mT
+        torch._foreach_mul_(weights, 1 - rate * decay)
+        for weight, direction in zip(weights, _orthogonalise(stack), strict=True):
+            weight.sub_(direction[:, : weight[0].numel()].reshape(weight.shape), alpha=rate)
 
 
-def _orthogonalise(matrix: Tensor) -> Tensor:
-    """Run Newton-Schulz iterations with the coefficients of Jordan et al. (2024)."""
-    matrix = matrix / (matrix.norm() + 1e-12)
+def _orthogonalise(matrices: Tensor) -> Tensor:
+    """Run Newton-Schulz iterations with the coefficients of Jordan et al. (2024) on NxRxC."""
+    matrices = matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-12)
     for _ in range(5):
-        gram = matrix @ matrix.T
-        mix = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-        matrix = torch.addmm(matrix, mix, matrix, beta=3.4445)
-    return matrix
+        gram = matrices @ matrices.mT
+        mix = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        matrices = torch.baddbmm(matrices, mix, matrices, beta=3.4445)
+    return matrices
 
 
 def make_optimisers(

@@ -1,7 +1,7 @@
 """The one training loop."""
 
 import dataclasses
-import logging
+import functools
 import math
 import pickle
 import signal
@@ -18,6 +18,7 @@ from st_stereo_ros.errors import StereoError
 from st_stereo_ros.files import replacing
 from st_stereo_ros.models import create_model
 from st_stereo_ros.training.batches import SceneBatches
+from st_stereo_ros.training.gradients import Gradients
 from st_stereo_ros.training.objectives import OBJECTIVES
 from st_stereo_ros.training.optimiser import make_optimisers
 from st_stereo_ros.training.recipe import Recipe
@@ -26,7 +27,6 @@ CHECKPOINT_VERSION = 1
 _SAVE_SECONDS = 60
 _LOG_STEPS = 50
 _WARM_UP_STEPS = 100
-_log = logging.getLogger(__name__)
 
 
 class Trainer:
@@ -52,6 +52,11 @@ class Trainer:
         self._learning = {n: w for n, w in self.model.named_parameters() if w.requires_grad}
         self._optimisers = make_optimisers(
             list(self._learning.values()), recipe.learning_rate, recipe.weight_decay
+        )
+        self._gradients = Gradients(
+            functools.partial(self._objective.losses, self.model),
+            list(self._learning.values()),
+            self._mixed_precision(),
         )
         self.step, self._seconds = 0, 0.0
         self._inherited: dict[str, Tensor] = {}
@@ -86,7 +91,7 @@ class Trainer:
             batch_size=None,
             sampler=range(self.step, recipe.steps),
             num_workers=recipe.workers,
-            prefetch_factor=8 if recipe.workers else None,
+            prefetch_factor=4 if recipe.workers else None,
             multiprocessing_context='fork' if recipe.workers else None,
             pin_memory=self.device.type == 'cuda',
         )
@@ -115,24 +120,14 @@ class Trainer:
 
     def _learn(self, batch: dict[str, Any]) -> dict[str, Tensor]:
         recipe = self.recipe
-        batch = {
-            name: value.to(self.device, non_blocking=True) if torch.is_tensor(value) else value
-            for name, value in batch.items()
-        }
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self._mixed_precision()):
-            losses = self._objective.losses(self.model, batch, self.step)
-        self.model.zero_grad()
-        torch.stack(list(losses.values())).sum().backward()
-        if torch.nn.utils.clip_grad_norm_(self._learning.values(), 3).isfinite():
-            remaining = (recipe.steps - self.step) / max(recipe.decay_share * recipe.steps, 1)
-            share = min((self.step + 1) / _WARM_UP_STEPS, remaining, 1)
-            for optimiser in self._optimisers:
-                optimiser.param_groups[0]['lr'] = share * optimiser.defaults['lr']
-                optimiser.step()
-        else:
-            _log.warning('step %d skipped: its gradient is not finite', self.step)
+        losses = self._gradients(batch)
+        remaining = (recipe.steps - self.step) / max(recipe.decay_share * recipe.steps, 1)
+        share = min((self.step + 1) / _WARM_UP_STEPS, remaining, 1)
+        for optimiser in self._optimisers:
+            optimiser.param_groups[0]['lr'] = share * optimiser.defaults['lr']
+            optimiser.step()
         self.step += 1
-        return {name: loss.detach() for name, loss in losses.items()}
+        return losses
 
     def _mixed_precision(self) -> bool:
         if self.recipe.precision != 'auto':

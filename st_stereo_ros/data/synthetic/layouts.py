@@ -4,21 +4,24 @@ import dataclasses
 
 import numpy as np
 
-from st_stereo_ros.data.synthetic import textures
+from st_stereo_ros.data.synthetic import props, textures
 from st_stereo_ros.data.synthetic.raycast import BOX, CARD, CYLINDER, ELLIPSOID
-from st_stereo_ros.data.synthetic.scene import Camera, Scene, rotation_matrices
-from st_stereo_ros.data.synthetic.solids import daylight, log_uniform, solids, sprigs, xyz
+from st_stereo_ros.data.synthetic.scene import Camera, Scene
+from st_stereo_ros.data.synthetic.solids import daylight, log_uniform, projector, solids, xyz
 
 _NATURAL = ('clouds', 'grain', 'grain', 'patches', 'leaves')
 
 
 def random_scene(
-    rng: np.random.Generator, size: tuple[int, int], max_disparity: float = 170
+    rng: np.random.Generator,
+    size: tuple[int, int],
+    max_disparity: float = 170,
+    intruders: float = 0,
 ) -> Scene:
     """Make a scene whose image is a (height, width) window of some larger camera's.
 
     The baseline is chosen so that the nearest things have a random disparity up to about
-    `max_disparity`.
+    `max_disparity`. `intruders` is the chance of one more thing, far nearer than that.
     """
     focal = float(log_uniform(rng, 330, 1100))
     shift = rng.uniform((-0.6, -0.14), (0.6, 0.1)) * focal
@@ -32,7 +35,7 @@ def random_scene(
         spin=rng.normal(0, (0.005, 0.012, 0.004)) * rng.choice([0.1, 1, 1, 2]),
         row_error=rng.normal(0, rng.choice([0.1, 0.25, 0.45])),
     )
-    layout = (_street_scene, _room_scene, _floating_scene)[rng.choice(3, p=[0.36, 0.42, 0.22])]
+    layout = (_street_scene, _room_scene, _floating_scene)[rng.choice(3, p=[0.4, 0.42, 0.18])]
     probes = rng.random((400, 2)) * (size[1] - 1, size[0] - 1)
     while True:
         scene = layout(rng, camera)
@@ -43,7 +46,14 @@ def random_scene(
     camera = dataclasses.replace(scene.camera, baseline=min(disparity * nearest / focal, 0.9))
     if rng.random() < 0.1:
         camera = dataclasses.replace(camera, velocity=np.zeros(3), spin=np.zeros(3))
-    return dataclasses.replace(scene, camera=camera)
+    made, light = scene.solids, scene.light
+    if rng.random() < 0.15:  # Things of one tone hide each other's outlines.
+        made['colour'] += rng.uniform(0.5, 0.95) * (made['colour'].mean(0) - made['colour'])
+    if rng.random() < 0.06:
+        light = projector(rng, light, min(typical, 20))
+    if rng.random() < intruders:
+        made = np.concatenate([made, props.intruder(rng, camera)])
+    return Scene(made, light, camera)
 
 
 def street(rng: np.random.Generator, focal: float, height: float, length: float) -> np.ndarray:
@@ -96,52 +106,30 @@ def street(rng: np.random.Generator, focal: float, height: float, length: float)
     fences['mask'][railing] = textures.pick(rng, railing.sum(), 'grid')
     fences['cut'][railing], fences['fade'][railing] = -0.1, 0
     fences['rotation'][:, 1] += rng.normal(0, 0.3, len(x))
+    x, z = beside(int(rng.integers(3)), 0.3, 3)
+    extras = [props.fence(rng, place, pixel) for place in xyz(x, height, z * 0.5)]
+    extras += [props.bollards(rng, xyz(kerb, height, 0)[0], length, pixel) for kerb in kerbs]
+    x, z = beside(some(8), -1, 3)
+    extras.append(props.people(rng, xyz(x, height, z * 0.6), pixel))
     places = xyz(rng.uniform(-90, 90, 10), height - 5, length + rng.uniform(5, 80, 10))
     skyline = solids(rng, rng.choice([BOX, CARD], 10), places, (20, 12, 3), 7 * pixel, bare=0.1)
 
     x, z = beside(some(20), -0.6, 0.8)
     speed = (rng.random(len(x)) < 0.25) * rng.uniform(-1.2, 1.2, len(x))
-    cars = _cars(rng, xyz(x, height, z), speed, pixel)
-    return np.concatenate([road, marks, houses, poles, signs, plants, fences, skyline, cars])
-
-
-def _cars(
-    rng: np.random.Generator, places: np.ndarray, speed: np.ndarray, pixel: float
-) -> np.ndarray:
-    """Make glossy, nearly untextured cars that stand on Nx3 places."""
-    parts = [  # Shape, centre, half extents, tone.
-        (BOX, (0, -0.55, 0), (0.8, 0.3, 1.9), 1),
-        (ELLIPSOID, (0, -0.7, 0), (0.95, 0.42, 2.3), 1),
-        (ELLIPSOID, (0, -0.95, -0.2), (0.8, 0.6, 1.6), 0.25),
-        (BOX, (0, -1.0, -1.15), (0.66, 0.36, 0.36), 0.15),  # The rear window, tilted below.
-        (BOX, (0, -0.5, 0), (0.25, 0.07, 2.1), 2),
-        *(
-            (ELLIPSOID, (x, -0.3, z), (0.15, 0.33, 0.33), 0.12)
-            for x in (-0.75, 0.75)
-            for z in (-1.3, 1.3)
-        ),
-    ]
-    paint = solids(rng, BOX, places, 1, pixel, bare=0.7)
-    paint['gloss'] = log_uniform(rng, 0.05, 0.6, len(places))
-    paint['velocity'][:, 2] = speed
-    scale = rng.uniform((0.9, 0.9, 0.8), (1.1, 1.4, 1.2), places.shape)
-    cars = np.stack([paint] * len(parts))
-    for part, (shape, centre, size, tone) in zip(cars, parts, strict=True):
-        part['shape'], part['size'] = shape, scale * size
-        part['position'] += scale * centre
-        part['colour'] *= tone
-    cars['rotation'][3, :, 0] = rng.uniform(-0.9, -0.2, len(places))
-    return cars.ravel()
+    cars = props.cars(rng, xyz(x, height, z), speed, pixel)
+    return np.concatenate(
+        [road, marks, houses, poles, signs, plants, fences, skyline, cars, *extras]
+    )
 
 
 def _street_scene(rng: np.random.Generator, camera: Camera) -> Scene:
     height, speed = rng.uniform(0.7, 2.2), rng.uniform(-0.2, 1.4)
     pixel = 14 / camera.focal
-    ahead = xyz(rng.uniform(-3, 3, 2), height, rng.uniform(7, 40, 2))
+    ahead = xyz(rng.uniform(-5, 5, 3), height, log_uniform(rng, 6, 35, 3))
     made = [
         street(rng, camera.focal, height, 70),
-        _cars(rng, ahead[: rng.integers(3)], np.array(speed + rng.normal(0, 0.4)), pixel),
-        _clutter(rng, camera, int(rng.integers(4)), 6, 25),
+        props.cars(rng, ahead[: rng.integers(4)], np.array(speed + rng.normal(0, 0.4)), pixel),
+        props.clutter(rng, camera, int(rng.integers(4)), 6, 25),
     ]
     camera = dataclasses.replace(camera, velocity=rng.normal((0, 0, speed), 0.015))
     return Scene(np.concatenate(made), daylight(rng, pixel), camera)
@@ -160,18 +148,29 @@ def _room_scene(rng: np.random.Generator, camera: Camera) -> Scene:
     places[:, 1] = high[1] - sizes[:, 1] - (rng.random(count) < 0.4) * rng.uniform(0, 1.5, count)
     furniture = solids(rng, rng.choice([BOX, BOX, BOX, CYLINDER], count), places, sizes, pixel)
     furniture['rotation'][:, 1] = (rng.random(count) < 0.5) * rng.uniform(-1, 1, count)
+    count = int(rng.integers(5))
+    places = xyz(
+        rng.uniform(low[0], high[0], count), high[1], rng.uniform(0.5, 1, count) * high[2]
+    )
+    fittings = [props.shelves(rng, place, pixel) for place in places]
+    count = int(rng.integers(14))
+    places, side = rng.uniform((low[0], -1.5, 1), high, (count, 3)), rng.integers(3, size=count)
+    sizes = log_uniform(rng, 0.08, 0.9, (count, 3))
+    for wall, (axis, limit) in enumerate(((0, low[0]), (0, high[0]), (2, high[2]))):
+        places[side == wall, axis], sizes[side == wall, axis] = limit, log_uniform(rng, 0.003, 0.1)
+    fittings.append(solids(rng, BOX, places, sizes, pixel))  # Pictures, doors and windows.
     camera = dataclasses.replace(
         camera,
         rotation=rng.normal((-0.05, 0, 0), (0.17, 0.45, 0.06)),
         velocity=rng.normal((0, 0, 0.03), (0.035, 0.015, 0.07)),
     )
-    clutter = _clutter(rng, camera, int(rng.integers(2, 26)), high[2] * 0.25, high[2] * 0.9)
+    clutter = props.clutter(rng, camera, int(rng.integers(2, 26)), high[2] * 0.25, high[2] * 0.9)
     light = daylight(rng, pixel)
     if rng.random() < 0.7:  # Lamps and windows shade a bare wall softly.
         light['shadow_texture'] = textures.pick(rng, 1, 'clouds')
         light['shadow_texels'] = log_uniform(rng, 0.008, 0.06) / pixel
         light['shadow_depth'] = log_uniform(rng, 0.05, 0.5)
-    return Scene(np.concatenate([walls, furniture, clutter]), light, camera)
+    return Scene(np.concatenate([walls, furniture, clutter, *fittings]), light, camera)
 
 
 def _floating_scene(rng: np.random.Generator, camera: Camera) -> Scene:
@@ -180,29 +179,5 @@ def _floating_scene(rng: np.random.Generator, camera: Camera) -> Scene:
     back = solids(rng, BOX, xyz(0, 0, far * 1.3), (far * 8, far * 8, 0.1), pixel)
     back['rotation'] = rng.normal(0, 0.45, 3)
     camera = dataclasses.replace(camera, velocity=rng.normal(0, (0.04, 0.03, 0.08)))
-    clutter = _clutter(rng, camera, int(rng.integers(10, 40)), 2, far)
+    clutter = props.clutter(rng, camera, int(rng.integers(10, 40)), 2, far)
     return Scene(np.concatenate([back, clutter]), daylight(rng, pixel), camera)
-
-
-def _clutter(
-    rng: np.random.Generator, camera: Camera, count: int, near: float, far: float
-) -> np.ndarray:
-    """Scatter objects through what the camera sees between two depths. Some of them move."""
-    depth = log_uniform(rng, near, far, count)
-    pixels = rng.uniform(-0.1, 1.15, (count, 2)) * camera.size[::-1]
-    rays = np.column_stack([(pixels - camera.centre) / camera.focal, np.ones(count)])
-    places = (rays * depth[:, None]) @ rotation_matrices(camera.rotation).T
-    pixel = depth / camera.focal
-    radius = log_uniform(rng, 10, 75, count) * pixel
-    sizes = radius[:, None] * log_uniform(rng, 0.35, 1.5, (count, 3))
-    made = solids(rng, rng.choice(4, count, p=[0.3, 0.15, 0.15, 0.4]), places, sizes, pixel)
-    made['rotation'] = rng.normal(0, 1, (count, 3)) * rng.choice([0.1, 0.6], (count, 1))
-    moving = rng.random((count, 1)) < rng.choice([0, 0.15, 0.5])
-    made['velocity'] = moving * rng.normal(0, (10, 5, 20), (count, 3)) * pixel[:, None]
-    made['spin'] = moving * rng.normal(0, 0.03, (count, 3))
-    thin = rng.random(count) < 0.18
-    parts = [made[~thin]]
-    for index in np.flatnonzero(thin):
-        parts.append(sprigs(rng, places[index], radius[index] * 1.5, pixel[index]))
-        parts[-1]['velocity'] = made['velocity'][index]
-    return np.concatenate(parts)

@@ -25,7 +25,10 @@ SOLID = np.dtype(
         ('textures', 'i4', 2),
         ('texels', 'f8', 2),  # Per metre, for each texture.
         ('tints', 'f8', (2, 3)),  # Relative colour change per standard deviation of each texture.
+        ('grain', 'f8', 2),  # The cosine and sine of the textures' angle.
         ('gloss', 'f8'),
+        ('mirror', 'i4'),  # The texture that a glossy solid reflects.
+        ('clear', 'f8'),  # The share of light that passes, as through glass or fine mesh.
         ('mask', 'i4'),  # A card exists where this texture, less fade * radius^2, exceeds `cut`.
         ('mask_texels', 'f8'),
         ('cut', 'f8'),
@@ -47,6 +50,11 @@ LIGHT = np.dtype(
         ('shadow_texture', 'i4'),
         ('shadow_texels', 'f8'),
         ('shadow_depth', 'f8'),
+        ('dots', 'f8'),  # The brightness of a pattern that the camera projects, at `reach` metres.
+        ('dots_texture', 'i4'),
+        ('dots_texels', 'f8'),  # Per pixel.
+        ('reach', 'f8'),
+        ('projector', 'f8'),  # Baselines right of the left camera; in a view, metres from that.
     ],
     align=True,
 )
@@ -184,10 +192,10 @@ def _nearest(
 
 
 @_inline
-def _sky(light: Any, bank: np.ndarray, x: float, y: float, z: float) -> float:
+def _sky(light: Any, bank: np.ndarray, texture: int, x: float, y: float, z: float) -> float:
     x, y, z = _turn(light.to_world, x, y, z)
     scale = 220 / math.sqrt(x * x + y * y + z * z)
-    return _texel(bank, light.sky_texture, 0, (x + 0.3 * z) * scale, 1.5 * y * scale)
+    return _texel(bank, texture, 0, (x + 0.3 * z) * scale, 1.5 * y * scale)
 
 
 @_inline
@@ -214,6 +222,7 @@ def _shade(
     facing = max(-(nx * x + ny * y + nz), 0.01)
     # Surfaces that recede sideways must not alias, or the two views would alias differently.
     footprint = depth / focal * max(0.7 * abs(nx) / facing, 0.8 / math.sqrt(facing))
+    u, v = u * solid.grain[0] - v * solid.grain[1], u * solid.grain[1] + v * solid.grain[0]
     first, second = solid.texels[0], solid.texels[1]
     a = _filtered(bank, solid.textures[0], u * first, v * first, footprint * first)
     b = _filtered(bank, solid.textures[1], v * second + 91, u * second + 37, footprint * second)
@@ -227,12 +236,20 @@ def _shade(
         u, v = (wx + 0.5 * wy) * scale, (wz + 0.7 * wy) * scale
         shadow = _filtered(bank, light.shadow_texture, u, v, footprint * scale)
         brightness *= 1 - light.shadow_depth * min(max(shadow + 0.3, 0.0), 1.0)
+    if light.dots > 0:
+        scale = focal * light.dots_texels
+        dot = _texel(bank, light.dots_texture, 0, (x - light.projector / depth) * scale, y * scale)
+        brightness += light.dots * max(dot, 0.0) * 2 / (1 + (depth / light.reach) ** 2)
     shine = 0.0
     if solid.gloss > 0:
         rx, ry, rz = x + 2 * facing * nx, y + 2 * facing * ny, 1 + 2 * facing * nz
         aim = (rx * light.sun[0] + ry * light.sun[1] + rz * light.sun[2]) ** 2
         aim /= rx * rx + ry * ry + rz * rz
-        shine = solid.gloss * (max(0.4 + 0.45 * _sky(light, bank, rx, ry, rz), 0.0) + 3 * aim**24)
+        # Surroundings are dark below a ragged horizon, and reflect most at grazing angles.
+        around = _sky(light, bank, solid.mirror, rx, ry, rz)
+        horizon = min(max(0.8 * around - 5 * ry, -0.3), 1.0)
+        shine = max(0.35 + 0.2 * around + 0.6 * horizon, 0.0) + 3 * aim**24
+        shine *= solid.gloss * (0.7 + 1.5 * max(1 - facing, 0.0) ** 3)
     tints, colour = solid.tints, solid.colour
     return (
         colour[0] * max(1 + a * tints[0, 0] + b * tints[1, 0], 0.05) * brightness + shine,
@@ -272,7 +289,7 @@ def shade(
     for i in range(len(pixels)):
         x, y = (pixels[i, 0] - lens[1]) / lens[0], (pixels[i, 1] - lens[2]) / lens[0]
         if found[i] < 0:
-            glow = 1 + light.clouds * _sky(light, bank, x, y, 1.0)
+            glow = 1 + light.clouds * _sky(light, bank, light.sky_texture, x, y, 1.0)
             red, green, blue = light.sky[0] * glow, light.sky[1] * glow, light.sky[2] * glow
         else:
             red, green, blue = _shade(solids[found[i]], light, bank, x, y, depth[i], lens[0])

@@ -59,6 +59,7 @@ class Scene:
     solids: np.ndarray
     light: np.ndarray
     camera: Camera
+    textures: int = 0  # The seed of the texture bank.
 
     def view(self, time: float = 0.0, *, right: bool = False) -> 'View':
         """Return what one camera sees at any time, whole or between frames."""
@@ -83,6 +84,8 @@ class View:
         self._light = scene.light.copy()
         self._light['sun'] = self._light['sun'] @ self.pose[:3, :3]
         self._light['to_world'] = self.pose[:3]
+        self._light['projector'] = (scene.light['projector'] - right) * camera.baseline
+        self._bank = texture_bank(scene.textures)
 
     def depth_at(self, pixels: np.ndarray) -> np.ndarray:
         """Return the depth at Nx2 places (u, v) inside the image; `raycast.FAR` for sky."""
@@ -134,10 +137,17 @@ class View:
         return self._cast(_pixel_centres(self._camera.size))
 
     def _cast(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return raycast.cast(self._solids, texture_bank(), self._lens, pixels, self._camera.size)
+        return raycast.cast(self._solids, self._bank, self._lens, pixels, self._camera.size)
 
     def _shade(self, pixels: np.ndarray, hits: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-        return raycast.shade(self._solids, texture_bank(), self._lens, pixels, hits, self._light)
+        radiance = raycast.shade(self._solids, self._bank, self._lens, pixels, hits, self._light)
+        clear = np.append(self._solids['clear'], 0).astype(np.float32)[hits[1]]  # Sky is -1.
+        if len(through := np.flatnonzero(clear)):
+            behind = self._solids[self._solids['clear'] == 0], self._bank, self._lens
+            hits = raycast.cast(*behind, pixels[through], self._camera.size)
+            seen = raycast.shade(*behind, pixels[through], hits, self._light)
+            radiance[through] += clear[through, None] * (seen - radiance[through])
+        return radiance
 
     def _to_disparity(self, depth: np.ndarray) -> np.ndarray:
         disparity = self._camera.focal * self._camera.baseline / depth

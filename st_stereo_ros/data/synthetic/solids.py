@@ -52,7 +52,10 @@ def solids(
     contrast = log_uniform(rng, 0.025, 0.4, (count, 2, 1)) * rng.choice([-1, 1], (count, 2, 1))
     contrast[rng.random(count) < bare] *= 0.1
     made['tints'] = contrast * rng.normal(1, 0.25, (count, 2, 3))
+    angle = (rng.random(count) < 0.35) * rng.uniform(0, 2 * np.pi, count)
+    made['grain'] = np.column_stack([np.cos(angle), np.sin(angle)])
     made['gloss'] = (rng.random(count) < 0.2) * log_uniform(rng, 0.02, 0.25, count)
+    made['mirror'] = textures.pick(rng, count, 'clouds', 'patches', 'leaves')
 
     # A card is a blob, foliage or a fence.
     style = rng.choice(3, count, p=[0.45, 0.35, 0.2])
@@ -77,6 +80,15 @@ def sprigs(
     made['rotation'] = rng.normal(0, rng.choice([0.05, 0.4, 1.5]), (count, 3))
     made['rotation'][:, 2] += (rng.random(count) < 0.3) * np.pi / 2
     return made
+
+
+def projector(rng: np.random.Generator, light: np.ndarray, reach: float) -> np.ndarray:
+    """Return `light` with infrared dots from between the cameras, bright at `reach` metres."""
+    light = light.copy()
+    light['dots'], light['reach'] = log_uniform(rng, 0.05, 0.8), reach
+    light['dots_texture'] = textures.pick(rng, 1, 'dots')
+    light['dots_texels'], light['projector'] = rng.uniform(0.5, 1), rng.uniform(0.2, 0.8)
+    return light
 
 
 def daylight(rng: np.random.Generator, pixel: float) -> np.ndarray:

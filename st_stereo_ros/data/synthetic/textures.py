@@ -77,6 +77,18 @@ def _grid(rng: np.random.Generator) -> np.ndarray:
     return pattern + rng.uniform(0.03, 0.4) * _grain(rng)
 
 
+def _veins(rng: np.random.Generator) -> np.ndarray:
+    """Draw wood, marble or folds of cloth: bands that wander."""
+    phase = np.arange(SIZE) * (2 * np.pi * rng.integers(12) / SIZE)
+    bands = np.sin(phase + rng.uniform(0.5, 5) * _noise(rng, 2.2, rng.choice([1, 3, 8])))
+    return bands * (1 + 0.5 * _clouds(rng)) + rng.uniform(0.05, 0.6) * _grain(rng)
+
+
+def _dots(rng: np.random.Generator) -> np.ndarray:
+    spots = (rng.random((SIZE, SIZE)) < rng.uniform(0.004, 0.04)).astype(np.float64)
+    return cv2.GaussianBlur(spots, (0, 0), rng.uniform(0.7, 1.3))
+
+
 _FAMILIES: dict[str, Callable[[np.random.Generator], np.ndarray]] = {
     'clouds': _clouds,
     'grain': _grain,
@@ -84,6 +96,8 @@ _FAMILIES: dict[str, Callable[[np.random.Generator], np.ndarray]] = {
     'leaves': _leaves,
     'writing': _writing,
     'grid': _grid,
+    'veins': _veins,
+    'dots': _dots,
 }
 
 
@@ -94,13 +108,13 @@ def pick(rng: np.random.Generator, count: int, *families: str) -> np.ndarray:
     return family * PER_FAMILY + rng.integers(0, PER_FAMILY, count)
 
 
-@functools.cache
-def texture_bank() -> np.ndarray:
+@functools.lru_cache(maxsize=2)
+def texture_bank(seed: int = 0) -> np.ndarray:
     """Return all textures as int8 (32 is one standard deviation), N x SIZE x (2*SIZE).
 
     Mip level `k` starts at column `2*SIZE - (2*SIZE >> k)`.
     """
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     bank = np.zeros((len(_FAMILIES) * PER_FAMILY, SIZE, 2 * SIZE), np.int8)
     makers = [make for make in _FAMILIES.values() for _ in range(PER_FAMILY)]
     for atlas, make in zip(bank, makers, strict=True):

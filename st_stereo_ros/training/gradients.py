@@ -1,0 +1,63 @@
+"""The losses and gradients of one batch. A GPU replays them from recorded graphs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from st_stereo_ros.runtime import graphs
+
+Batch = dict[str, Any]
+_MAX_NORM = 3
+
+
+class Gradients:
+    """Leaves each batch's clipped gradients on the parameters, or zeros if they are not finite."""
+
+    def __init__(
+        self,
+        losses: Callable[[Batch], dict[str, Tensor]],
+        parameters: list[Tensor],
+        mixed_precision: bool,
+    ) -> None:
+        self._losses, self._parameters, self._mixed = losses, parameters, mixed_precision
+        self._device = parameters[0].device
+        self._pool = torch.cuda.graph_pool_handle() if self._device.type == 'cuda' else None
+        self._inputs: dict[str, Tensor] = {}
+        self._outputs: dict[str, Tensor] = {}
+        self._replays: dict[tuple, Callable[[], None]] = {}
+        self._flat = torch.zeros(sum(p.numel() for p in parameters), device=self._device)
+        pieces = self._flat.split([p.numel() for p in parameters])
+        for weight, piece in zip(parameters, pieces, strict=True):
+            weight.grad = piece.as_strided(weight.shape, weight.stride())
+
+    def __call__(self, batch: Batch) -> dict[str, Tensor]:
+        """Return the batch's losses, without waiting for the device.
+
+        Its tensors keep their shapes from call to call. Each set of other values gets a graph.
+        """
+        options = {name: value for name, value in batch.items() if not torch.is_tensor(value)}
+        for name in batch.keys() - options.keys():
+            if name not in self._inputs:
+                self._inputs[name] = torch.empty_like(batch[name], device=self._device)
+            self._inputs[name].copy_(batch[name], non_blocking=True)
+        key = tuple(options.items())
+        if key not in self._replays:
+            self._replays[key] = graphs.capture(
+                lambda: self._compute(self._inputs | options), self._device, self._pool
+            )
+        self._replays[key]()
+        return {name: loss.clone() for name, loss in self._outputs.items()}
+
+    def _compute(self, batch: Batch) -> None:
+        kind = self._device.type
+        with torch.autocast(kind, torch.bfloat16, enabled=self._mixed, cache_enabled=False):
+            losses = self._losses(batch)
+        self._flat.zero_()
+        torch.stack(list(losses.values())).sum().backward()
+        self._flat.mul_((_MAX_NORM / self._flat.norm()).clamp(max=1)).nan_to_num_(0, 0, 0)
+        for name, loss in losses.items():
+            self._outputs.setdefault(name, torch.zeros((), device=self._device)).copy_(
+                loss.detach()
+            )
