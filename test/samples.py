@@ -1,5 +1,6 @@
 """Messages, files and checks that several tests use. None of it needs ROS."""
 
+import itertools
 from types import SimpleNamespace
 
 import cv2
@@ -115,6 +116,7 @@ def write_kitti_bag(
     distortion=0.1,
     lag=600_000,
     compression=None,
+    interleaved=True,
 ):
     """Write a bag with the habits of KITTI converters: BGR, skewed stamps, swapped sides."""
     old = storage == 'ros1'
@@ -142,28 +144,25 @@ def write_kitti_bag(
         )
 
     with writer:
-        for frame in frames:
-            for side, skew in (('left', 0), ('right', lag)):
-                topic, camera = f'{prefix}{side}', getattr(frame.calibration, side)
-                fields = image_fields(getattr(frame, side), 'bgr8')
-                fields['data'] = np.frombuffer(fields['data'], np.uint8)
-                write(f'{topic}/image_raw', 'Image', frame.stamp + skew, **fields)
-                d = np.multiply([-3, 1, 0, 0, 0], distortion)
-                matrices = {'d': d, 'k': camera.k, 'r': camera.r, 'p': camera.p}
-                if with_info:
-                    write(
-                        f'{topic}/camera_info',
-                        'CameraInfo',
-                        frame.stamp + skew,
-                        height=camera.size[0],
-                        width=camera.size[1],
-                        distortion_model='plumb_bob',
-                        binning_x=0,
-                        binning_y=0,
-                        roi=store.types['sensor_msgs/msg/RegionOfInterest'](0, 0, 0, 0, False),
-                        **{
-                            k.upper() if old else k: np.array(v, float)
-                            for k, v in matrices.items()
-                        },
-                    )
+        views = list(itertools.product(frames, (('left', 0), ('right', lag))))
+        for frame, (side, skew) in views if interleaved else views[::2] + views[1::2]:
+            topic, camera = f'{prefix}{side}', getattr(frame.calibration, side)
+            fields = image_fields(getattr(frame, side), 'bgr8')
+            fields['data'] = np.frombuffer(fields['data'], np.uint8)
+            write(f'{topic}/image_raw', 'Image', frame.stamp + skew, **fields)
+            d = np.multiply([-3, 1, 0, 0, 0], distortion)
+            matrices = {'d': d, 'k': camera.k, 'r': camera.r, 'p': camera.p}
+            if with_info:
+                write(
+                    f'{topic}/camera_info',
+                    'CameraInfo',
+                    frame.stamp + skew,
+                    height=camera.size[0],
+                    width=camera.size[1],
+                    distortion_model='plumb_bob',
+                    binning_x=0,
+                    binning_y=0,
+                    roi=store.types['sensor_msgs/msg/RegionOfInterest'](0, 0, 0, 0, False),
+                    **{k.upper() if old else k: np.array(v, float) for k, v in matrices.items()},
+                )
     return path

@@ -139,6 +139,19 @@ def test_a_bag_cut_anywhere_gives_its_start_and_then_an_error(
     assert counts == sorted(counts, reverse=True) and counts[0] >= 6
 
 
+def test_a_cut_bag_pairs_cameras_that_were_written_in_turn(tmp_path, frames):
+    tiny = frames[0].left[:32, :32]
+    many = [
+        dataclasses.replace(frames[0], stamp=n * 10**8, left=tiny, right=tiny) for n in range(80)
+    ]
+    path = write_kitti_bag(tmp_path / 'a.bag', many, 'ros1', interleaved=False)
+    os.truncate(path, path.stat().st_size * 3 // 4)
+    found = iter(open_recording(str(path)))
+    assert [next(found).stamp for _ in range(35)] == [frame.stamp for frame in many[:35]]
+    with pytest.raises(StereoError, match='cut short'):
+        list(found)
+
+
 def test_a_bag_without_metadata_is_read(tmp_path, frames):
     path = write_kitti_bag(tmp_path / 'a', frames[:2], 'MCAP')
     (path / 'metadata.yaml').unlink()

@@ -2,7 +2,9 @@
 
 import collections
 import contextlib
+import heapq
 import io
+import itertools
 import logging
 import re
 import sqlite3
@@ -18,7 +20,7 @@ from st_stereo_ros.errors import StereoError
 from st_stereo_ros.files import natural_order
 from st_stereo_ros.messages.types import typestore
 
-_Records = Iterator[tuple[str, str, bytes]]  # Topic, type and serialised message.
+_Records = Iterator[tuple[str, str, int, bytes]]  # Topic, type, time and serialised message.
 _ROS1_SUFFIXES = ('.bag', '.active')
 _log = logging.getLogger(__name__)
 
@@ -56,9 +58,10 @@ class BagFile:
         store = typestore(self._ros1)
         read = store.deserialize_ros1 if self._ros1 else store.deserialize_cdr
         try:
-            for topic, kind, data in self._by_index(topics) if self._indexed else self._scan():
-                if topic in topics:
-                    yield topic, read(data, kind)
+            for topic, kind, _, data in (self._by_index if self._indexed else self._by_scan)(
+                topics
+            ):
+                yield topic, read(data, kind)
         except Exception as error:
             raise self.damage or self._damaged(error) from error
         if self.damage:
@@ -75,8 +78,17 @@ class BagFile:
     def _by_index(self, topics: Collection[str]) -> _Records:
         with self._reader() as reader:
             wanted = [each for each in reader.connections if each.topic in topics]
-            for connection, _, data in reader.messages(wanted):
-                yield connection.topic, connection.msgtype, data
+            for connection, time, data in reader.messages(wanted):
+                yield connection.topic, connection.msgtype, time, data
+
+    def _by_scan(self, topics: Collection[str]) -> _Records:
+        """Merge a scan for each topic, as some converters write one camera after the other."""
+
+        def scan(topic: str) -> _Records:
+            own = (record for record in self._scan() if record[0] == topic)
+            return itertools.islice(own, self.counts[topic])  # This ends before the damage.
+
+        yield from heapq.merge(*map(scan, topics), key=lambda record: record[2])
 
     def _scan(self) -> _Records:
         for file in _storage_files(self._path):
@@ -91,7 +103,7 @@ class BagFile:
             raise StereoError(f'{path} holds several bags; name one: {names}')
         self.damage = None if bare else self._damaged(refusal)
         try:
-            for topic, kind, _ in self._scan():
+            for topic, kind, *_ in self._scan():
                 self._note(topic, kind, 1)
         except Exception:
             self.damage = self._damaged(refusal)
@@ -112,7 +124,7 @@ def _scan_mcap(path: Path) -> _Records:
         reader = NonSeekingReader(file, validate_crcs=True)
         for schema, channel, message in reader.iter_messages(log_time_order=False):
             if schema and channel.message_encoding == 'cdr':
-                yield channel.topic, schema.name, message.data
+                yield channel.topic, schema.name, message.log_time, message.data
 
 
 def _scan_sqlite(path: Path) -> _Records:
@@ -121,13 +133,11 @@ def _scan_sqlite(path: Path) -> _Records:
         base.execute('PRAGMA writable_schema = ON')  # Accepts a file shorter than it should be.
         topics = {row[0]: row[1:] for row in base.execute('SELECT id, name, type FROM topics')}
         # A cursor reads one row ahead, and would lose the last whole one.
-        query, last = (
-            'SELECT id, topic_id, data FROM messages WHERE id > ? ORDER BY id LIMIT 1',
-            -1,
-        )
+        query = 'SELECT id, topic_id, timestamp, data FROM messages WHERE id>? ORDER BY id LIMIT 1'
+        last = -1
         while row := base.execute(query, [last]).fetchone():
-            last, topic, data = row
-            yield *topics[topic], data
+            last, topic, time, data = row
+            yield *topics[topic], time, data
 
 
 def _scan_ros1(path: Path) -> _Records:
@@ -151,7 +161,7 @@ def _ros1_records(file: BinaryIO, end: int, topics: dict[int, tuple[str, str]]) 
             name = fields.get_string('type').replace('/', '/msg/')
             topics[header.get_uint32('conn')] = header.get_string('topic'), name
         elif kind == RecordType.MSGDATA:
-            yield *topics[header.get_uint32('conn')], data
+            yield *topics[header.get_uint32('conn')], header.get_time('time'), data
 
 
 _SCANNERS: dict[str, Callable[[Path], _Records]] = {

@@ -1,5 +1,6 @@
 """Stereo recordings in ROS 1 bags, and in ROS 2 MCAP and SQLite bags."""
 
+import contextlib
 import itertools
 import logging
 import re
@@ -91,9 +92,9 @@ class StereoBag(Source):
     def _pairer(self) -> Pairer[Any]:
         """Return a pairer that knows the frame rate. A new one is strict, and can drop pairs."""
         pairer: Pairer[Any] = Pairer(self._tolerance, queue_size=30)
-        first = min(8, self._bag.counts[self.topics[0]])
-        for _, message in itertools.islice(self._bag.messages(self.topics[:1]), first):
-            pairer.add(LEFT, decode.stamp(message) - _LONG_AGO, None)
+        with contextlib.suppress(StereoError):  # Damage is reported once the pairs reach it.
+            for _, message in itertools.islice(self._bag.messages(self.topics[:1]), 8):
+                pairer.add(LEFT, decode.stamp(message) - _LONG_AGO, None)
         return pairer
 
 
