@@ -1,5 +1,6 @@
 """Objectives for `leastereo` and `sts-lf2i`: the backbone, then flow, then the auto-encoder."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from st_stereo_ros.data.synthetic.scene import Scene
-from st_stereo_ros.models.thesis.cells import STRIDE
+from st_stereo_ros.models.thesis.cells import STRIDE, resize
 from st_stereo_ros.models.thesis.leastereo import LeaStereo, standardise
 from st_stereo_ros.models.thesis.readout import pixel_logits, regress
+from st_stereo_ros.models.thesis.start import CARRIED
 from st_stereo_ros.training import batches, clips, losses
 from st_stereo_ros.training.batches import Sample
 from st_stereo_ros.training.objectives import Objective, _weights
@@ -76,14 +78,31 @@ def _feature_loss(left: Tensor, right: Tensor, truth: Tensor) -> Tensor:
     return _surprise(-3 * distances.log().permute(0, 3, 1, 2), match, weights)
 
 
+def _match(model: LeaStereo, left: Tensor, right: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """Return the costs, and logits of their shape from two early layers' carried channels.
+
+    All paths to the costs pass through a twelfth of the image's size, and learn slowly until what
+    enters them is a good match already.
+    """
+    early: list[Tensor] = []
+    with contextlib.ExitStack() as hooks:
+        for unit in (model.matching.stem1, model.matching.skips['4']):
+            hooks.enter_context(unit.register_forward_hook(lambda *call: early.append(call[2])))
+        costs = model.costs(left, right, DISPARITY_RANGE)[:, 0]
+    means = (volume[:, :CARRIED].float().mean(1, keepdim=True) for volume in early)
+    return costs, [3 * resize(mean, costs.shape[1:])[:, 0] for mean in means]
+
+
 def _backbone_losses(model: LeaStereo, batch: dict[str, Any]) -> dict[str, Tensor]:
     truth, (contrast, offset) = batch['disparity'], batch['tone'].repeat(2, 1, 1, 1).split(1, 1)
     images = standardise(torch.cat([batch['left'], batch['right']])) * contrast + offset
     left, right = model.feature(images).chunk(2)
+    costs, early = _match(model, left, right)
     # Enlarged costs would be nine times as many, and equal to these at the cells' centres.
-    logits = pixel_logits(model.costs(left, right, DISPARITY_RANGE)[:, 0])
+    logits = pixel_logits(costs)
     weights = _weights(truth, DISPARITY_RANGE)
     cells = (functional.pixel_unshuffle(x, STRIDE) for x in (truth, weights))
+    level = (truth[_CENTRES] - 1) / STRIDE
     disparity = regress(logits, model.matching.reach)[:, :1]
     # Where the truth cannot be found, every disparity should look alike, and confidence be low.
     unevenness = logits.logsumexp(1, keepdim=True) - logits.mean(1, keepdim=True)
@@ -91,6 +110,7 @@ def _backbone_losses(model: LeaStereo, batch: dict[str, Any]) -> dict[str, Tenso
     return {
         'costs': _surprise(logits, *cells),
         'disparity': 0.5 * losses.log_l1(disparity, truth[_CENTRES], weights[_CENTRES]),
+        'early': 0.4 * torch.stack([_surprise(e, level, weights[_CENTRES]) for e in early]).sum(),
         'features': 0.3 * _feature_loss(left, right, truth),
         'doubt': 0.3 * ((unevenness - np.log(DISPARITY_RANGE)) * hopeless).mean(),
     }

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from st_stereo_ros.models.thesis.cells import Cell, FeatureNet, MatchingNet, Unit
 
-_CARRIED = 8  # The channels that even the narrowest cell passes on.
+CARRIED = 8  # The channels that even the narrowest cell passes on.
 
 
 def _randomise(weight: Tensor, scale: float) -> Tensor:
@@ -64,6 +64,11 @@ def start_matching(network: MatchingNet, *, compare: bool) -> None:
         differences = torch.cat([probes, -probes], 1)
         # A pair of opposite channels gives an absolute difference after the ReLU.
         weight[:, :, 1, 1, 1] += torch.cat([differences, -differences]) * 0.7
-    weight = _randomise(network.stem1.conv.weight, 0.5)
-    weight[:_CARRIED, :, 1] -= weight[0, :, 1].numel() ** -0.5
-    _randomise(network.head.weight, 0.1)[:, :_CARRIED, 1, 1, 1] -= 0.1
+    entries = [cell.get_submodule('newer') for cell in network.cells]
+    for unit in (*entries, *network.skips.values(), network.narrow):
+        # Noise and clipping would add up to drown the costs on their way through twelve cells.
+        nn.init.dirac_(unit.get_parameter('conv.weight')[:CARRIED])
+        unit.get_parameter('bn.bias')[:CARRIED] = 1
+    weight = _randomise(network.stem1.conv.weight, 0.5)[:CARRIED].mul_(0.3)
+    weight[:, :, 1] -= weight[0, :, 1].numel() ** -0.5
+    _randomise(network.head.weight, 0.1)[:, :CARRIED, 1, 1, 1] -= 0.2
