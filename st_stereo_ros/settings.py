@@ -71,7 +71,7 @@ class EstimatorSettings(Settings):
     weights: str = _setting('general', 'The name of shipped weights, or the path of a file.')
     quality: str = _setting(
         'auto',
-        'Accurate refines more often. Auto is accurate on CUDA and fast on a CPU.',
+        'Accurate runs a deeper network. Auto is accurate on CUDA and fast on a CPU.',
         choices=('auto', 'fast', 'accurate'),
     )
     device: str = _setting('auto', 'One of auto, cpu, cuda and cuda:N.')
@@ -79,7 +79,7 @@ class EstimatorSettings(Settings):
         192, 'Pixels to search, rounded up to a multiple of 32.', limits=(32, 768)
     )
     confidence_threshold: float = _setting(
-        0.8, 'Pixels with less confidence are invalid.', limits=(0.0, 1.0)
+        0.74, 'Pixels with less confidence are invalid.', limits=(0.0, 1.0)
     )
 
 

@@ -24,8 +24,8 @@ def alone(estimator, left, right):
     return estimator(left, right)
 
 
-def runtime(kind, device='cpu'):
-    return kind(load_model('sts-live', 'general'), torch.device(device), 192, False)
+def runtime(kind, device='cpu', accurate=False):
+    return kind(load_model('sts-live', 'general'), torch.device(device), 192, accurate)
 
 
 def test_disparity_is_right_and_history_improves_it(estimator, drive, frames):
@@ -137,10 +137,11 @@ def test_the_cpu_runtime_agrees_with_plain_torch(estimator, frames):
         assert np.quantile(np.abs(fast.confidence - confidence), 0.999) < 0.01
 
 
+@pytest.mark.parametrize('accurate', [False, True])
 @pytest.mark.parametrize('device', ['cpu', pytest.param('cuda', marks=needs_gpu)])
-def test_the_half_precision_path_agrees_with_plain_torch(frames, device):
+def test_the_half_precision_path_agrees_with_plain_torch(frames, device, accurate):
     """On a CPU this runs all of the CUDA runtime but the recording of graphs."""
-    fast, plain = runtime(cuda.CudaRuntime, device), runtime(PlainRuntime, device)
+    fast, plain = (runtime(kind, device, accurate) for kind in (cuda.CudaRuntime, PlainRuntime))
     results = []
     for index, frame in enumerate(frames[:4]):
         if index == 3:

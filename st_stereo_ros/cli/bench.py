@@ -2,9 +2,9 @@
 
 import argparse
 import itertools
-import re
+from collections.abc import Iterable
 
-from st_stereo_ros.cli.common import add_estimator_options, print_table
+from st_stereo_ros.cli.common import add_estimator_options, parse_size, print_table
 from st_stereo_ros.errors import StereoError
 from st_stereo_ros.settings import EstimatorSettings
 
@@ -30,17 +30,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     """Print one row for each size."""
     from st_stereo_ros import StereoEstimator
-    from st_stereo_ros.data.sources import open_recording
+    from st_stereo_ros.data.recording import StereoFrame
     from st_stereo_ros.data.synthetic.drive import GeneratedDrive
     from st_stereo_ros.evaluation.sgbm import TunedSgbm
     from st_stereo_ros.evaluation.speed import median_milliseconds
 
     if options.repeats < 1:
         raise StereoError('--repeats must be at least 1')
-    sizes = [_size(text) for text in options.sizes]
+    sizes = [parse_size(text) for text in options.sizes]
     estimator = StereoEstimator(**EstimatorSettings.pick(options))
     methods = estimator, TunedSgbm(estimator.settings.disparity_range)
-    recordings = [open_recording(options.source)] if options.source else map(GeneratedDrive, sizes)
+    recordings: Iterable[Iterable[StereoFrame]] = map(GeneratedDrive, sizes)
+    if options.source:  # GPU hosts may lack the bag reader.
+        from st_stereo_ros.data.sources import open_recording
+
+        recordings = [open_recording(options.source)]
     rows = []
     for recording in recordings:
         frames = list(itertools.islice(recording, _FRAMES))
@@ -57,13 +61,3 @@ def run(options: argparse.Namespace) -> None:
         )
     print(f'{estimator}\n')
     print_table(rows)
-
-
-def _size(text: str) -> tuple[int, int]:
-    from st_stereo_ros.geometry.images import check_size
-
-    if not re.fullmatch(r'\d+[xX]\d+', text):
-        raise StereoError(f'a size looks like 640x480, not {text!r}')
-    width, height = map(int, text.lower().split('x'))
-    check_size(height, width)
-    return width, height

@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('recipe', help='The name of a shipped recipe, or a YAML file.')
     parser.add_argument('--output', type=Path, required=True, help='The folder of this run.')
     parser.add_argument('--start', help='Weights to begin with: a shipped name or a file.')
+    parser.add_argument('--data', type=Path, help='KITTI 2015, for the kitti recipe.')
     parser.add_argument('--minutes', type=float, default=math.inf, help='Stop after this long.')
     parser.add_argument('--device', default='auto', help='One of auto, cpu, cuda and cuda:N.')
     parser.add_argument('--threads', type=int, help='CPU threads. Use 1 on a busy machine.')
@@ -46,7 +47,9 @@ def run(options: argparse.Namespace) -> None:
     )  # Crops are too small to share out, and its threads do not survive a fork.
     if options.threads:
         torch.set_num_threads(options.threads)
-    trainer = Trainer(recipe, options.output, choose_device(options.device), options.start)
+    trainer = Trainer(
+        recipe, options.output, choose_device(options.device), options.start, options.data
+    )
     done = trainer.run(options.minutes)
     print(f'step {trainer.step} of {recipe.steps}; weights in {trainer.weights_path}')
     if not done:

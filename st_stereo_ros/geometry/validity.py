@@ -11,27 +11,44 @@ _EDGE_SHARE = 0.03  # The same, as a share of the disparity.
 _ISLAND_CELLS = 48  # Of 4x4 px.
 _TEXTURE_WINDOW = (21, 21)  # In such cells.
 _TEXTURE_SHARE = 0.025  # One edge through the window gives twice this; a hot pixel far less.
+_DARK = 6  # The mean grey level over that window below which there is only noise to match.
+_DETAIL_WINDOW = (5, 5)
+_DETAIL_RATIO, _DETAIL_FLOOR = 5, 8  # Of variances. Twice the exposure gives a ratio of four.
+_HOPELESS = 0.25  # A confidence that says that nothing matches.
+_CORE, _RIM = 3, 2  # The side of such a patch that counts, and the cells around it that go too.
 RANGE_MARGIN = 6  # A match this near the end of the search may be the flank of one beyond it.
 
 
 def doubt_blank_regions(
     left: np.ndarray, right: np.ndarray, disparity: np.ndarray, confidence: np.ndarray
 ) -> None:
-    """Zero the confidence, in place, wherever either view has no texture for 40 px around.
+    """Zero the confidence, in place, where the images cannot have shown what the network says.
 
-    There the network can only guess, and on a perfectly flat image it may guess confidently.
+    That is wherever either view is blank or dark for 40 px around, and wherever the left view has
+    detail that its match lacks, as an obstacle nearer than the range has before a bare wall.
     """
-    in_left, in_right = _textured(left), _textured(right)
-    columns = np.arange(in_left.shape[1]) - (disparity[::4, ::4] / 4).astype(np.intp)
-    measured = in_left & np.take_along_axis(in_right, np.maximum(columns, 0), 1)
+    (in_left, detail), (in_right, right_detail) = _texture(left), _texture(right)
+    columns = np.arange(in_left.shape[1]) - (disparity[::4, ::4] / 4 + 0.5).astype(np.intp)
+    matches = np.maximum(columns, 0) + np.arange(0, columns.size, columns.shape[1])[:, None]
+    measured = in_left & in_right.take(matches)
+    measured &= detail <= _DETAIL_RATIO * right_detail.take(matches) + _DETAIL_FLOOR
     if not measured.all():
         np.copyto(confidence, 0, where=_to_pixels(~measured, confidence.shape))
 
 
-def _textured(image: np.ndarray) -> np.ndarray:
-    cells = to_grey(np.ascontiguousarray(image[::4, ::4]))
-    steps = cv2.morphologyEx(cells, cv2.MORPH_GRADIENT, np.ones((1, 2), np.uint8)) > 2
-    return cv2.blur(steps.astype(np.float32), _TEXTURE_WINDOW) >= _TEXTURE_SHARE
+def _texture(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return, for each 4x4 cell, whether there is anything to match around, and local variance."""
+    height, width = image.shape[:2]
+    whole = cv2.copyMakeBorder(to_grey(image), 0, -height % 4, 0, -width % 4, cv2.BORDER_REPLICATE)
+    samples = np.ascontiguousarray(whole[::4, ::4])
+    steps = cv2.morphologyEx(samples, cv2.MORPH_GRADIENT, np.ones((1, 2), np.uint8)) > 2
+    usable = cv2.blur(steps.astype(np.float32), _TEXTURE_WINDOW) >= _TEXTURE_SHARE
+    usable &= cv2.blur(samples, _TEXTURE_WINDOW) >= _DARK
+    for _ in range(2):  # Halving is the fast case.
+        whole = cv2.resize(whole, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    cells = whole.astype(np.float32)
+    cells -= cv2.blur(cells, _DETAIL_WINDOW)
+    return usable, cv2.blur(cells * cells, _DETAIL_WINDOW)
 
 
 def _to_pixels(cells: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -64,9 +81,10 @@ def valid_pixels(
 
 
 def _trusted(confidence: np.ndarray, threshold: float) -> np.ndarray:
-    """Return the confident pixels, less small islands of them amid doubt.
+    """Return the confident pixels, less small islands of them and the rims of hopeless patches.
 
-    Where nothing truly matches, as on an object beyond the range, some spots match by chance.
+    Where nothing truly matches, as on an object beyond the range, some spots match by chance, and
+    the background's depth spreads over the outline.
     """
     confident = confidence >= threshold
     cells = np.ascontiguousarray(confident[::4, ::4]).view(np.uint8)
@@ -78,4 +96,7 @@ def _trusted(confidence: np.ndarray, threshold: float) -> np.ndarray:
         np.ones((2, 2), np.uint8),
         anchor=(0, 0),
     )
+    hopeless = (confidence[::4, ::4] < min(_HOPELESS, threshold)).view(np.uint8)
+    cores = cv2.erode(hopeless, np.ones((_CORE,) * 2, np.uint8))
+    near_large &= 1 - cv2.dilate(cores, np.ones((_CORE + 2 * _RIM,) * 2, np.uint8))
     return confident & _to_pixels(near_large, confident.shape)

@@ -5,9 +5,14 @@ from collections.abc import Callable
 from torch import nn
 
 from st_stereo_ros.errors import StereoError
+from st_stereo_ros.models import interpolation, thesis
 from st_stereo_ros.models.live import StsLive
 
-_BUILDERS: dict[str, Callable[[], nn.Module]] = {'sts-live': StsLive}
+_BUILDERS: dict[str, Callable[[], nn.Module]] = {
+    'sts-live': StsLive,
+    **thesis.BUILDERS,
+    **interpolation.BUILDERS,
+}
 
 
 def create_model(name: str) -> nn.Module:

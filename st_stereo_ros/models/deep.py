@@ -4,6 +4,8 @@ They are shaped for a GPU, where each kernel launch costs as much as a small con
 wide layers, channels in eights, and biases only where features enter.
 """
 
+import itertools
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -36,7 +38,7 @@ class Hourglass(nn.Module):
 
     def __init__(self, *widths: int) -> None:
         super().__init__()
-        pairs = list(zip(widths, widths[1:], strict=False))
+        pairs = list(itertools.pairwise(widths))
         self.down = nn.ModuleList(layers.conv(*pair, stride=2) for pair in pairs)
         self.up = nn.ModuleList(nn.ConvTranspose2d(b, a, 2, 2, bias=False) for a, b in pairs)
         self.before = Residual(widths[0])

@@ -9,6 +9,7 @@ from st_stereo_ros.models.stereo import HIDDEN
 
 CHECK_RADIUS = 1
 LOOKS = 2  # Appearance channels, which show whether a warp landed on the same surface.
+_SAME_SCENE = 0.25  # The correlation of two aligned frames below which history is dropped.
 _CUES = 2 * (4 + LOOKS) + 4
 
 
@@ -18,9 +19,12 @@ class Looks(nn.Conv2d):
     def __init__(self) -> None:
         super().__init__(HIDDEN, LOOKS, 1)
 
-    def forward(self, context: Tensor) -> Tensor:
-        """Return float32 BxLOOKSxHxW."""
-        return super().forward(context).float().contiguous()
+    def forward(self, context: Tensor, image: Tensor) -> Tensor:  # type: ignore[override]
+        """Return float32 Bx(LOOKS+1)xHxW. The last channel is the image's local contrast."""
+        grey = layers.local_mean(functional.avg_pool2d(image.float(), 2), 3)
+        grey = functional.avg_pool2d(grey, 2)
+        tone = layers.squash(grey - layers.local_mean(grey, 7), 12)
+        return torch.cat([super().forward(context).float(), tone], 1).contiguous()
 
 
 class Warper(nn.Module):
@@ -44,12 +48,9 @@ class Warper(nn.Module):
         with torch.autocast(flow.device.type, enabled=False):
             height, width = disparity.shape[2:]
             flow, reliability = layers.enlarge(flow).split([2, 1], 1)
-            old = [
-                old_disparity,
-                old_disparity * old_disparity,
-                old_certainty.sigmoid(),
-                old_looks,
-            ]
+            (looks, tone), (old_looks, old_tone) = (x.split(LOOKS, 1) for x in (looks, old_looks))
+            confidence, old_confidence = certainty.sigmoid(), old_certainty.sigmoid()
+            old = [old_disparity, old_disparity * old_disparity, old_confidence, old_looks]
             memory = torch.cat(old, 1)
             by_flow = _recall(memory, flow / 4)
 
@@ -57,9 +58,14 @@ class Warper(nn.Module):
             place = torch.cat([column - width / 2, row - height / 2], 1) * 4
             points = torch.cat([place.expand_as(flow), disparity], 1) / rigid.UNIT
             targets = torch.cat([place + flow, by_flow[0]], 1) / rigid.UNIT
-            trust = certainty.sigmoid() * by_flow[1] * reliability.sigmoid() / (1 + by_flow[2])
-            sparse = (x[..., 1::4, 1::4].flatten(2) for x in (points, targets, trust))
-            motion = rigid.fit_motion(*sparse)
+            trust = confidence * by_flow[1] * reliability.sigmoid() / (1 + by_flow[2])
+            # Only the looks learn here, and a gradient through the fit would be mostly noise.
+            with torch.no_grad():
+                motion = rigid.fit_motion(*_sparse(points, targets, trust))
+                before = torch.cat([old_tone, old_disparity, old_confidence], 1)
+                motion, alike = rigid.align_motion(
+                    motion, *_sparse(points, tone, confidence), before
+                )
             moved = rigid.move(points.flatten(2), motion).reshape(points.shape)
             rigid_flow = moved[:, :2] * rigid.UNIT - place
             by_motion = _recall(memory, rigid_flow / 4)
@@ -69,6 +75,9 @@ class Warper(nn.Module):
             still, free = (now.reshape(both.shape) * rigid.UNIT).split(1, 1)
             free = free + _shared_change(disparity - free, trust)
 
+            follows = (alike > _SAME_SCENE)[..., None]
+            still, free = (torch.where(follows, guess, disparity) for guess in (still, free))
+
             disagreement = (rigid_flow - flow).abs().sum(1, keepdim=True)
             cues = [
                 layers.squash(disagreement, 4),
@@ -76,11 +85,15 @@ class Warper(nn.Module):
                 layers.squash(certainty, 2),
                 (disparity / 64).clamp(max=3.5),  # Training saw no more.
             ]
-            for guess, (_, confidence, spread, seen) in ((still, by_motion), (free, by_flow)):
+            for guess, (_, sureness, spread, seen) in ((still, by_motion), (free, by_flow)):
                 gap = guess - disparity
-                cues += [layers.squash(gap, 1), layers.squash(gap.abs(), 6), confidence]
+                cues += [layers.squash(gap, 1), layers.squash(gap.abs(), 6), sureness * follows]
                 cues += [layers.squash(spread, 1), layers.squash((seen - looks).abs(), 0.5)]
             return torch.cat([disparity, still, free], 1), torch.cat(cues, 1)
+
+
+def _sparse(*maps: Tensor) -> list[Tensor]:
+    return [each[..., 1::4, 1::4].flatten(2) for each in maps]
 
 
 def _recall(memory: Tensor, flow: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -90,7 +103,10 @@ def _recall(memory: Tensor, flow: Tensor) -> tuple[Tensor, Tensor, Tensor, Tenso
     inside = (column > -1) & (column < width) & (row > -1) & (row < height)
     seen = layers.warp(memory, flow, padding='border')
     disparity, square, confidence, looks = seen.split([1, 1, 1, LOOKS], 1)
-    return disparity, confidence * inside, (square - disparity * disparity).relu(), looks
+    # At a depth edge, interpolation would remember a surface that never was.
+    nearest = layers.warp(memory[:, :1], flow, padding='border', mode='nearest')
+    whole = torch.where((nearest - disparity).abs() > 1.2, nearest, disparity)
+    return whole, confidence * inside, (square - disparity * disparity).relu(), looks
 
 
 def _shared_change(change: Tensor, trust: Tensor) -> Tensor:
@@ -122,6 +138,6 @@ class Selector(nn.Module):
         for mix in (self.mix, *self.more):
             mixed = (mix(mixed) + mixed).relu()
         logits, change = self.head(mixed).float().split(3, 1)
-        # History can add only so much confidence: it must not vouch for a view that went blind.
-        certainty = certainty + change.clamp(max=2)
-        return layers.blend_nearest_mode(hypotheses, logits, 3), certainty, logits
+        # History never adds confidence: it would vouch for the background behind a new obstacle.
+        certainty = certainty + change.clamp(max=0)
+        return layers.blend_nearest_mode(hypotheses, logits, 4), certainty, logits

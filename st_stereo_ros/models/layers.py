@@ -22,6 +22,14 @@ def initialise(module: nn.Module) -> None:
                 nn.init.zeros_(layer.bias)
 
 
+def use_channels_last(module: nn.Module) -> None:
+    """Lay out the kernels of 2D and 3D convolutions as the fast libraries like them."""
+    for weight in module.parameters():
+        if weight.ndim in (4, 5):
+            layout = torch.channels_last if weight.ndim == 4 else torch.channels_last_3d
+            weight.data = weight.data.contiguous(memory_format=layout)
+
+
 def enlarge(maps: Tensor, factor: int = 2, *, smooth: bool = True) -> Tensor:
     """Enlarge BxCxHxW maps, bilinearly or by repetition. Values are not rescaled."""
     mode = 'bilinear' if smooth else 'nearest'
@@ -59,12 +67,12 @@ def cell_grid(like: Tensor) -> Tensor:
     return torch.stack(torch.meshgrid(columns, rows, indexing='xy'))[None]
 
 
-def warp(maps: Tensor, flow: Tensor, padding: str = 'zeros') -> Tensor:
+def warp(maps: Tensor, flow: Tensor, padding: str = 'zeros', mode: str = 'bilinear') -> Tensor:
     """Sample BxCxHxW maps at each cell plus its Bx2xHxW flow, in cells."""
     height, width = maps.shape[2:]
     column, row = (cell_grid(maps) + flow + 0.5).unbind(1)
     grid = torch.stack([column * (2 / width) - 1, row * (2 / height) - 1], -1)
-    return functional.grid_sample(maps.float(), grid, padding_mode=padding, align_corners=False)
+    return functional.grid_sample(maps.float(), grid, mode, padding, align_corners=False)
 
 
 def blend_nearest_mode(values: Tensor, logits: Tensor, reach: float) -> Tensor:

@@ -99,7 +99,7 @@ class StsLive(nn.Module):
             Bx2xHxW, being disparity in pixels and confidence in 0..1, and the next call's state.
         """
         match = self.match(left, right, disparity_range, accurate)
-        state = self.fuse(match, state).state
+        state = self.fuse(match, self.describe(match.context, left), state).state
         return self.enlarge(state[0], state[1], match, left), state
 
     def match(self, left: Tensor, right: Tensor, disparity_range: int, accurate: bool) -> Match:
@@ -124,20 +124,30 @@ class StsLive(nn.Module):
                 hypotheses = self.proposer(disparity.detach(), coarse)
         return Match(disparity, certainty, hidden, context, volume, coarse_logits, made, accurate)
 
-    def fuse(self, match: Match, previous: State | None) -> Fusion:
-        """Join a match with the previous pair's state."""
-        looks, pyramid = self.looks(match.context), self.pyramid(match.context)
-        present = (match.disparity, match.certainty, looks)
+    def describe(self, context: Tensor, left: Tensor) -> State:
+        """Return what a frame is recognised by: its looks and three pyramid levels."""
+        return self.looks(context, left), *self.pyramid(context)
+
+    def fuse(
+        self,
+        match: Match,
+        description: State,
+        previous: State | None,
+        motion: Tensor | None = None,
+    ) -> Fusion:
+        """Join a match with the previous pair's state. `motion` spares running the tracker."""
+        present = (match.disparity, match.certainty, description[0])
         if previous is None:
-            return Fusion((*present, *pyramid))
-        motion = self.tracker(*pyramid, *previous[3:])[0]
+            return Fusion((*present[:2], *description))
+        if motion is None:
+            motion = self.tracker(*description[1:], *previous[3:])[0]
         hypotheses, cues = self.warper(motion, *present, *previous[:3])
         scores = self.look_up(match.volume, hypotheses, fusion.CHECK_RADIUS)
         selector = self.deep_selector if match.accurate else self.selector
         disparity, certainty, logits = selector(
             hypotheses, scores, cues, match.hidden, match.certainty
         )
-        return Fusion((disparity, certainty, looks, *pyramid), (hypotheses, logits))
+        return Fusion((disparity, certainty, *description), (hypotheses, logits))
 
     def enlarge(self, disparity: Tensor, certainty: Tensor, match: Match, left: Tensor) -> Tensor:
         """Return disparity and confidence at the image's size, as Bx2xHxW."""

@@ -10,12 +10,16 @@ and u, v and d are all in units of `UNIT` pixels.
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 UNIT = 256.0
-_TOLERANCES = (8.0, 3.0, 1.5)  # Pixels of misfit at which a point's weight falls to a quarter.
+_TOLERANCES = (6.0, 2.0)  # Pixels of misfit at which a point's weight falls to a quarter.
 _DISPARITY_WEIGHT = 2.0  # Disparity is known more exactly than flow.
 # Where the points do not fix the motion, as on a single plane, prefer to stand still.
 _RIDGE = 3e-6
+_ALIGNMENTS = 3
+_TONE_TOLERANCE = 0.4
+_TYPICAL_SLOPE = 0.025 * UNIT  # Of tone. Steeper places count no more than these.
 
 
 def move(points: Tensor, motion: Tensor) -> Tensor:
@@ -47,19 +51,65 @@ def fit_motion(points: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         ],
         2,
     )
-    ridge = _RIDGE * torch.eye(12, 13, device=points.device)
-
-    def solve(trust: Tensor) -> Tensor:
-        trust = trust / (trust.sum(2, keepdim=True) + 1e-3)
-        normal = (equations[:, :12] * trust.repeat(1, 1, 3)) @ equations.transpose(1, 2)
-        return _eliminate(normal + ridge)
-
-    solution = solve(weights)
+    solution = _solve(equations, weights.repeat(1, 1, 3), weights)
     for tolerance in _TOLERANCES:
         misfit = (solution @ equations[:, :12] - equations[:, 12:]).reshape(points.shape)
-        spread = 1 + (misfit * misfit).sum(1, keepdim=True) * (UNIT / tolerance) ** 2
-        solution = solve(weights / (spread * spread))
+        trust = weights * _fitting((misfit * misfit).sum(1, keepdim=True), tolerance / UNIT)
+        solution = _solve(equations, trust.repeat(1, 1, 3), trust)
     return solution.reshape(-1, 3, 4)
+
+
+def align_motion(
+    motion: Tensor, points: Tensor, tone: Tensor, weights: Tensor, old: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Correct a motion by Gauss-Newton steps, until the other frame looks alike where points land.
+
+    Flow is wrong by pixels where the ground rushes past; this is not.
+
+    Args:
+        motion: One that is right within about a cell.
+        points: Bx3xN.
+        tone: Their Bx1xN local contrast, in -1..1.
+        weights: Their Bx1xN confidence.
+        old: The other frame's tone, disparity in pixels and confidence, Bx3xHxW in cells of 4 px.
+
+    Returns:
+        The motion, and the Bx1x1 correlation of the two frames' tones under it.
+    """
+    height, width = old.shape[2:]
+    padded = functional.pad(old[:, :1], (1, 1, 1, 1), mode='replicate')
+    across = padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2]
+    down = padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
+    old = torch.cat([old, torch.cat([across, down], 1) * (UNIT / 8 / _TYPICAL_SLOPE)], 1)
+    p = torch.cat([points, torch.ones_like(weights)], 1)
+    for _ in range(_ALIGNMENTS):
+        u, v, d = move(points, motion).split(1, 1)
+        grid = torch.stack([(u * (UNIT / 2) + 1) / width, (v * (UNIT / 2) + 1) / height], 3)
+        seen = functional.grid_sample(old, grid, align_corners=False)[:, :, 0]
+        old_tone, old_d, confidence, du, dv = seen.split(1, 1)
+        darker, nearer = tone - old_tone, old_d / UNIT - d
+        trust = weights * confidence * _fitting(nearer * nearer, 1.5 / UNIT)
+        alike = trust * _fitting(darker * darker, _TONE_TOLERANCE) / (1 + du * du + dv * dv)
+        by_tone = torch.cat([du * p, dv * p, -(du * u + dv * v) * p, darker / _TYPICAL_SLOPE], 1)
+        by_depth = functional.pad(torch.cat([-d * p, nearer], 1), (0, 0, 8, 0)) * _DISPARITY_WEIGHT
+        step = _solve(torch.cat([by_tone, by_depth], 2), torch.cat([alike, trust], 2), trust)
+        motion = motion + step.reshape(-1, 3, 4)
+    products = torch.cat([tone * old_tone, tone * tone, old_tone * old_tone], 1)
+    shared, now, before = (products * (weights * confidence)).sum(2, keepdim=True).split(1, 1)
+    return motion, shared * torch.rsqrt(now * before + 1)
+
+
+def _fitting(square: Tensor, tolerance: float) -> Tensor:
+    """Return a weight that falls to a quarter where a squared misfit reaches the tolerance."""
+    spread = 1 + square / tolerance**2
+    return 1 / (spread * spread)
+
+
+def _solve(equations: Tensor, weights: Tensor, trust: Tensor) -> Tensor:
+    """Solve Bx13xM equations by weighted least squares. The ridge grows with the sum of `trust`."""
+    normal = (equations[:, :12] * weights) @ equations.transpose(1, 2)
+    normal = normal / (trust.sum(2, keepdim=True) + 1e-3)
+    return _eliminate(normal + _RIDGE * torch.eye(12, 13, device=equations.device))
 
 
 def _eliminate(system: Tensor) -> Tensor:

@@ -38,7 +38,7 @@ def _core() -> Any:
 
 @functools.cache
 def _code_digest() -> bytes:
-    sources = [Path(__file__), *sorted(Path(models.__file__).parent.glob('*.py'))]
+    sources = [Path(__file__), *sorted(Path(models.__file__).parent.rglob('*.py'))]
     versions = f'{torch.__version__} {_openvino().__version__}'.encode()
     return hashlib.sha256(b''.join([versions, *map(Path.read_bytes, sources)])).digest()
 

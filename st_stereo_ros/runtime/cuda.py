@@ -1,5 +1,6 @@
 """The CUDA runtime: half precision, pinned buffers and CUDA graphs, checked before use."""
 
+import copy
 import logging
 from collections.abc import Callable
 
@@ -7,7 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from st_stereo_ros.models import layers
 from st_stereo_ros.models.live import State
+from st_stereo_ros.models.stereo import DetailFilter
 from st_stereo_ros.runtime import graphs
 from st_stereo_ros.runtime.plain import PlainRuntime
 
@@ -17,6 +20,16 @@ _SIZES_KEPT = 3
 _MAX_MISMATCH = 0.02
 _Forward = Callable[[Tensor, Tensor, State | None], tuple[Tensor, State]]
 _log = logging.getLogger(__name__)
+
+
+def _halved(model: nn.Module) -> nn.Module:
+    """Return a copy whose weights need no conversion under autocast."""
+    model = copy.deepcopy(model)
+    layers.use_channels_last(model)
+    for layer in model.modules():
+        if hasattr(layer, 'kernel_size') and not isinstance(layer, DetailFilter):
+            layer.half()
+    return model
 
 
 class _Replay:
@@ -64,6 +77,7 @@ class CudaRuntime(PlainRuntime):
         self, model: nn.Module, device: torch.device, disparity_range: int, accurate: bool
     ) -> None:
         super().__init__(model, device, disparity_range, accurate)
+        self._half = PlainRuntime(_halved(model), device, *self._options)
         self._replays: dict[tuple, _Replay | None] = {}
 
     def __call__(self, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -83,7 +97,7 @@ class CudaRuntime(PlainRuntime):
 
     def _record(self, left: np.ndarray, right: np.ndarray) -> _Replay | None:
         try:
-            replay = _Replay(self._forward, [left, right], self.device)
+            replay = _Replay(self._half._forward, [left, right], self.device)
             mismatch = self._mismatch(replay, left.shape, right.shape)
         except RuntimeError as error:
             _log.warning('using plain fp32 torch, as the fast CUDA path failed: %s', error)

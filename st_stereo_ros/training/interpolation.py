@@ -14,7 +14,7 @@ from st_stereo_ros.models.interpolation.frames import Frame
 from st_stereo_ros.models.interpolation.live import DainLive
 from st_stereo_ros.training import triplets
 from st_stereo_ros.training.losses import weighted_mean
-from st_stereo_ros.training.objectives import Objective
+from st_stereo_ros.training.objective import Objective
 
 _LONGEST = 200  # Pixels of flow beyond which nothing is taught.
 

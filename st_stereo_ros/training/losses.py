@@ -7,10 +7,22 @@ from torch.nn import functional
 from st_stereo_ros.models.flow import search_offsets
 from st_stereo_ros.models.stereo import BIN_WIDTH, FIRST_BIN
 
+UNKNOWN = -10.0  # The disparity of pixels that have no truth.
+
 
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
     """Average with weights, giving zero where there are none."""
     return (values * weights).sum() / (weights.sum() + 1)
+
+
+def disparity_weights(truth: Tensor, disparity_range: int) -> Tensor:
+    """Ignore pixels beyond the range or without truth, and discount those left of the right image.
+
+    Sky is discounted too, or the model would take every bare wall for it.
+    """
+    columns = torch.arange(truth.shape[3], device=truth.device)
+    doubtful = (columns < truth) | (truth < 0.01)
+    return ((truth >= 0) & (truth < disparity_range - 4)) * torch.where(doubtful, 0.2, 1.0)
 
 
 def cell_truth(truth: Tensor) -> Tensor:
@@ -40,10 +52,32 @@ def choice_loss(hypotheses: Tensor, logits: Tensor, truth: Tensor, weights: Tens
     return weighted_mean(-(logits.log_softmax(1) + closeness).logsumexp(1, True) / 2, weights)
 
 
-def confidence_loss(confidence: Tensor, estimate: Tensor, truth: Tensor) -> Tensor:
-    """Make confidence the probability of being within 1.5 px or 5% of the truth."""
+def blunder_loss(hypotheses: Tensor, logits: Tensor, truth: Tensor, weights: Tensor) -> Tensor:
+    """Return the chance of choosing a hypothesis that is wrong by about 3 px or more."""
+    wrong = (2 * ((hypotheses - truth).abs() - 2.5)).sigmoid()
+    return weighted_mean((logits.softmax(1) * wrong).sum(1, keepdim=True), weights)
+
+
+def jitter_loss(
+    fused: Tensor, hypotheses: Tensor, logits: Tensor, truth: Tensor, weights: Tensor
+) -> Tensor:
+    """Penalise leaving the second hypothesis, history, where it is about as good as the first."""
+    present, history = hypotheses[:, :1], hypotheses[:, 1:2]
+    usable = (history - truth).abs() < (present - truth).abs() + 3
+    moved, options = (1 - 1 / (1 + (x - history).square()) for x in (fused, hypotheses))
+    # Hypotheses that were too far off to be blended get their gradient from the second term.
+    others = logits.softmax(1) * options * ((hypotheses - fused).abs() > 2)
+    return weighted_mean(moved + others.sum(1, keepdim=True), weights * usable)
+
+
+def confidence_loss(confidence: Tensor, estimate: Tensor, truth: Tensor, reach: int) -> Tensor:
+    """Make confidence the probability of being within 1.5 px or 5% of the truth.
+
+    Trusting a pixel that is nearer than the search can `reach` is the worst fault, and costs more.
+    """
     right = (estimate - truth).abs() < (0.05 * truth).clamp(min=1.5)
-    return -(torch.where(right, confidence, 1 - confidence) + 1e-4).log().mean()
+    surprise = -(torch.where(right, confidence, 1 - confidence) + 1e-4).log()
+    return weighted_mean(surprise * (1 + 7 * (truth > reach)), truth >= 0)
 
 
 def flow_loss(estimates: tuple[Tensor, ...], truth: Tensor, seen: Tensor) -> Tensor:

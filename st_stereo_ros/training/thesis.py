@@ -15,7 +15,7 @@ from st_stereo_ros.models.thesis.readout import pixel_logits, regress
 from st_stereo_ros.models.thesis.start import CARRIED
 from st_stereo_ros.training import batches, clips, losses
 from st_stereo_ros.training.batches import Sample
-from st_stereo_ros.training.objectives import Objective, _weights
+from st_stereo_ros.training.objective import Objective
 
 # One range, as the normalisation's statistics depend on it. No weight belongs to a disparity, so
 # the result serves longer ranges too.
@@ -74,7 +74,7 @@ def _feature_loss(left: Tensor, right: Tensor, truth: Tensor) -> Tensor:
         distances = (squares - 2 * left @ right.mT).clamp(min=1e-2)
     truth = truth[..., ::STRIDE, ::STRIDE]
     match = torch.arange(truth.shape[3], device=truth.device) - truth / STRIDE
-    weights = _weights(truth, STRIDE * truth.shape[3]) * (match >= 0)
+    weights = losses.disparity_weights(truth, STRIDE * truth.shape[3]) * (match >= 0)
     return _surprise(-3 * distances.log().permute(0, 3, 1, 2), match, weights)
 
 
@@ -100,7 +100,7 @@ def _backbone_losses(model: LeaStereo, batch: dict[str, Any]) -> dict[str, Tenso
     costs, early = _match(model, left, right)
     # Enlarged costs would be nine times as many, and equal to these at the cells' centres.
     logits = pixel_logits(costs)
-    weights = _weights(truth, DISPARITY_RANGE)
+    weights = losses.disparity_weights(truth, DISPARITY_RANGE)
     cells = (functional.pixel_unshuffle(x, STRIDE) for x in (truth, weights))
     level = (truth[_CENTRES] - 1) / STRIDE
     disparity = regress(logits, model.matching.reach)[:, :1]
@@ -129,7 +129,7 @@ def _fusion_losses(model: LeaStereo, batch: dict[str, Any]) -> dict[str, Tensor]
     gains = []
     for frame in range(1, clips.FRAMES):
         maps, state = model(left[:, frame], right[:, frame], state, DISPARITY_RANGE)
-        target = truth[:, frame], _weights(truth[:, frame], DISPARITY_RANGE)
+        target = truth[:, frame], losses.disparity_weights(truth[:, frame], DISPARITY_RANGE)
         # Only the difference from the single pair is logged; that changes no gradient.
         gains.append(losses.log_l1(maps[:, :1], *target) - losses.log_l1(state[0], *target))
     return {'gain': torch.stack(gains).mean()}

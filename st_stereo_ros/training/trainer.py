@@ -16,7 +16,8 @@ from torch import Tensor
 from st_stereo_ros import weights
 from st_stereo_ros.errors import StereoError
 from st_stereo_ros.files import replacing
-from st_stereo_ros.models import create_model
+from st_stereo_ros.models import create_model, layers
+from st_stereo_ros.training import kitti
 from st_stereo_ros.training.batches import SceneBatches
 from st_stereo_ros.training.gradients import Gradients
 from st_stereo_ros.training.objectives import OBJECTIVES
@@ -33,22 +34,33 @@ class Trainer:
     """Runs one recipe in one folder, and carries on from the checkpoint that it finds there."""
 
     def __init__(
-        self, recipe: Recipe, folder: Path, device: torch.device, start: str | None = None
+        self,
+        recipe: Recipe,
+        folder: Path,
+        device: torch.device,
+        start: str | None = None,
+        data: Path | None = None,
     ) -> None:
-        """Prepare a run. `start` names the weights that a new run begins with."""
+        """Prepare a run. `start` names the weights that a new run begins with.
+
+        `data` is the folder of KITTI 2015, for an objective that learns from it.
+        """
         if recipe.objective not in OBJECTIVES:
             raise StereoError(f'objective must be one of: {", ".join(OBJECTIVES)}')
         self.recipe, self.folder, self.device = recipe, folder, device
         self.weights_path = folder / 'weights.safetensors'
         self._checkpoint_path = folder / 'checkpoint.pt'
         self._objective = OBJECTIVES[recipe.objective]
+        if bool(data) != bool(self._objective.real_share):
+            raise StereoError(
+                f'objective {recipe.objective} {"takes no" if data else "needs"} --data'
+            )
+        self._real = kitti.KittiCrops(data, (recipe.height, recipe.width)) if data else None
         torch.manual_seed(recipe.seed)
         self.model = create_model(recipe.model).to(device)
         for name, weight in self.model.named_parameters():
             weight.requires_grad_(name.split('.')[0] in self._objective.parts)
-            if weight.ndim in (4, 5):
-                layout = torch.channels_last if weight.ndim == 4 else torch.channels_last_3d
-                weight.data = weight.data.contiguous(memory_format=layout)
+        layers.use_channels_last(self.model)
         self._learning = {n: w for n, w in self.model.named_parameters() if w.requires_grad}
         self._optimisers = make_optimisers(
             list(self._learning.values()), recipe.learning_rate, recipe.weight_decay
@@ -87,7 +99,9 @@ class Trainer:
 
         recipe, objective = self.recipe, self._objective
         loader = torch.utils.data.DataLoader(
-            SceneBatches(recipe, objective.render, objective.record),
+            SceneBatches(
+                recipe, objective.render, objective.record, self._real, objective.real_share
+            ),
             batch_size=None,
             sampler=range(self.step, recipe.steps),
             num_workers=recipe.workers,
@@ -191,14 +205,14 @@ class Trainer:
         threads = torch.get_num_threads()
         stage = {
             'recipe': recipe,
-            'data': 'generated scenes with procedural textures',
+            'data': str(self._real or 'generated scenes with procedural textures'),
             'steps_done': self.step,
             'minutes': round(self._seconds / 60, 1),
             'device': torch.cuda.get_device_name() if on_gpu else f'CPU, threads: {threads}',
         }
         record = {
             'model': self.recipe.model,
-            'licence': self._earlier.get('licence', 'Apache-2.0'),
+            'licence': kitti.LICENCE if self._real else self._earlier.get('licence', 'Apache-2.0'),
             'stages': [*self._earlier.get('stages', []), stage],
         }
         weights.write(self.weights_path, trained, record)

@@ -43,7 +43,7 @@ class Sensor:
 
 def random_sensors(rng: np.random.Generator, mean_radiance: float) -> tuple[Sensor, Sensor]:
     """Return two cameras of one make, exposed for a scene, which differ as real ones do."""
-    level = log_uniform(rng, 0.04, 0.25) if rng.random() < 0.12 else rng.uniform(0.25, 0.65)
+    level = log_uniform(rng, 0.006, 0.25) if rng.random() < 0.15 else rng.uniform(0.25, 0.65)
     gamma, blur = rng.uniform(0.6, 1.6), float(log_uniform(rng, 0.3, 0.9))
     gain = float(level ** (1 / gamma) / mean_radiance)
     noise = float(log_uniform(rng, 0.3, 10 if rng.random() < 0.2 else 3))

@@ -108,8 +108,8 @@ def pick(rng: np.random.Generator, count: int, *families: str) -> np.ndarray:
     return family * PER_FAMILY + rng.integers(0, PER_FAMILY, count)
 
 
-@functools.lru_cache(maxsize=2)
-def texture_bank(seed: int = 0) -> np.ndarray:
+@functools.lru_cache(maxsize=3)
+def texture_bank(seed: int) -> np.ndarray:
     """Return all textures as int8 (32 is one standard deviation), N x SIZE x (2*SIZE).
 
     Mip level `k` starts at column `2*SIZE - (2*SIZE >> k)`.
