@@ -4,8 +4,8 @@ from pathlib import Path
 
 from torch import Tensor
 
+from st_stereo_ros.models.checkpoints import load_strictly, read_state, rename
 from st_stereo_ros.models.interpolation.dain import Dain
-from st_stereo_ros.models.thesis.checkpoints import _load, _read, _rename
 
 _KERNEL_LAYERS = (0, 2, 5, 8, 11, 14, 17, 20, 23, 26, 29, 32)
 _PREFIXES = {
@@ -40,5 +40,5 @@ def convert_dain(path: Path) -> dict[str, Tensor]:
     # Old releases of torch did not count a norm layer's batches, and no result depends on that.
     counters = {k: v for k, v in model.state_dict().items() if k.endswith('num_batches_tracked')}
     rules = [(rf'^{old}\.', f'{new}.') for old, new in _PREFIXES.items()]
-    tensors = _rename(_read(path), rules, r'.*\.num_batches_tracked$')
-    return _load(model, tensors | counters, path, 'DAIN').state_dict()
+    tensors = rename(read_state(path), rules, r'.*\.num_batches_tracked$')
+    return load_strictly(model, tensors | counters, path, 'DAIN').state_dict()
