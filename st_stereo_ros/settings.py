@@ -171,3 +171,39 @@ class PlayerSettings(Settings):
         True, 'Wait for subscribers, and for a stereo node to answer the first pair.', live=False
     )
     frame_id: str = _setting('left_camera_optical_frame', 'The frame of every message.')
+
+
+@dataclasses.dataclass(frozen=True)
+class InterpolatorSettings(Settings):
+    """The arguments of `FrameInterpolator`."""
+
+    quality: str = _setting(
+        'auto',
+        'Accurate runs larger networks. Auto is accurate on CUDA and fast on a CPU.',
+        choices=('auto', 'fast', 'accurate'),
+        live=False,
+    )
+    device: str = _setting('auto', 'One of auto, cpu, cuda and cuda:N.', live=False)
+    weights: str = _setting(
+        'general', 'The name of shipped weights, or the path of a file.', live=False
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class RateSettings(InterpolatorSettings):
+    """How a stream's frame rate is raised."""
+
+    factor: int = _setting(2, 'Frames out for each frame in.', limits=(1, 32))
+
+
+@dataclasses.dataclass(frozen=True)
+class InterpolationNodeSettings(RateSettings):
+    """The parameters of `interpolation_node`."""
+
+    stereo: bool = _setting(False, 'Interpolate left, right and disparity together.', live=False)
+    approximate_sync_tolerance_seconds: float = _setting(
+        0.0, 'As in stereo_node, for stereo mode.', limits=(0.0, 10.0), live=False
+    )
+    queue_size: int = _setting(
+        10, 'Frames that may wait for their partner or disparity.', limits=(1, 100), live=False
+    )

@@ -39,8 +39,7 @@ class DainLive(Interpolator):
         self.tracker = tracking.Tracker(40, 48, (1, 2, 1))
         self.measured_order = tracking.MeasuredOrder()
         self.clock = synthesis.Clock()
-        self.projector = synthesis.HardProjector() if hard else synthesis.Projector()
-        self.warper = synthesis.Warper() if adaptive else synthesis.BilinearWarper()
+        self.choose_layers(hard=hard, adaptive=adaptive)
         # Only `fast` runs these. A number is the width of a cell in pixels.
         self.fast_refiner8 = synthesis.Refiner(24, 32, (1, 2, 1))
         self.fast_refiner4 = synthesis.Refiner(0, 16, (1, 2))
@@ -56,6 +55,11 @@ class DainLive(Interpolator):
         # Residual branches and outputs start small, near to changing nothing.
         for name, weight in self.named_parameters():
             weight.data.mul_(0.1 if '.head.' in name else 0.5 if '.mix.' in name else 1)
+
+    def choose_layers(self, *, hard: bool, adaptive: bool) -> None:
+        """Choose the projection and the warping, neither of which has weights."""
+        self.projector = synthesis.HardProjector() if hard else synthesis.Projector()
+        self.warper = synthesis.Warper() if adaptive else synthesis.BilinearWarper()
 
     def prepare(
         self,

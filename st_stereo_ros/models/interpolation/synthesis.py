@@ -15,7 +15,7 @@ from st_stereo_ros.models.interpolation.projection import fill_holes, splat
 from st_stereo_ros.models.interpolation.tracking import CARRIED, Trunk
 from st_stereo_ros.models.interpolation.warping import bilinear_warp, sharp_warp
 
-_CUT_LOGIT = 1.5  # A false cut costs more than a missed one.
+CUT_LOGIT = 1.5  # A false cut costs more than a missed one.
 
 
 def _stacked(flows: Tensor) -> Tensor:
@@ -28,7 +28,7 @@ class Clock(nn.Module):
 
     def forward(self, time: Tensor, cut: Tensor) -> Tensor:
         """Take and return Bx1x1x1."""
-        return torch.where(cut > _CUT_LOGIT, (time > 0.5).float(), time)
+        return torch.where(cut > CUT_LOGIT, (time > 0.5).float(), time)
 
 
 class Projector(nn.Module):
