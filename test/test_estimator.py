@@ -12,6 +12,7 @@ from st_stereo_ros import StereoEstimator
 from st_stereo_ros.errors import StereoError
 from st_stereo_ros.evaluation.metrics import disparity_errors
 from st_stereo_ros.geometry.images import to_grey
+from st_stereo_ros.geometry.validity import doubt_blank_regions
 from st_stereo_ros.runtime import cuda, graphs
 from st_stereo_ros.runtime.plain import PlainRuntime
 from st_stereo_ros.weights import load_model
@@ -47,13 +48,49 @@ def test_disparity_is_right_and_history_improves_it(estimator, drive, frames):
     assert disparity_errors(last.disparity, kept)['D1'] < 1
 
 
-def test_history_from_another_scene_does_no_harm(estimator, drive, frames):
-    frame, truth = frames[0], drive.truth(0)
+def test_history_from_another_scene_is_dropped(estimator, frames):
+    frame = frames[0]
     single = alone(estimator, frame.left, frame.right)
     alone(estimator, frame.left[::-1], frame.right[::-1])
     after_cut = estimator(frame.left, frame.right)
-    errors = [disparity_errors(each.disparity, truth)['EPE'] for each in (after_cut, single)]
-    assert errors[0] < 1.1 * errors[1]
+    np.testing.assert_allclose(after_cut.disparity, single.disparity, atol=1e-3)
+    assert (after_cut.confidence <= single.confidence + 1e-5).all()
+
+
+def test_accurate_is_better_than_fast_and_agrees_with_plain_torch(estimator, drive, frames):
+    accurate = StereoEstimator(quality='accurate', device='cpu')
+    plain = runtime(PlainRuntime, accurate=True)
+    estimator.reset()
+    for frame in frames[:2]:
+        pair = to_grey(frame.left), to_grey(frame.right)
+        deep, light, expected = accurate(*pair), estimator(*pair), plain(*pair)[0]
+        assert np.quantile(np.abs(deep.disparity - expected), 0.999) < 0.01
+    errors = [disparity_errors(each.disparity, drive.truth(1))['EPE'] for each in (deep, light)]
+    assert errors[0] < 0.85 * errors[1]
+
+
+@pytest.mark.parametrize('model', ['leastereo', 'sts-lf2i'])
+def test_the_thesis_models_run_on_a_stream_of_any_size(model, drive, frames):
+    estimator = StereoEstimator(model, device='cpu', disparity_range=64)
+    assert estimator.settings.disparity_range == 72
+    crop = slice(55, None), slice(100, 301)
+    for index, convert in enumerate((np.asarray, to_grey)):
+        result = estimator(
+            *(convert(view[crop]) for view in (frames[index].left, frames[index].right))
+        )
+        kept = np.where(result.valid, drive.truth(index)[crop], np.nan)
+        assert result.valid.mean() > 0.4 and disparity_errors(result.disparity, kept)['D1'] < 5
+    with pytest.raises(StereoError, match='more than 2 megapixels'):
+        estimator(*np.zeros((2, 2000, 3000), np.uint8))
+
+
+@pytest.mark.parametrize(
+    ('model', 'reason'),
+    [('sts-efc', 'st-stereo train'), ('sts-lfgtf', 'ground truth'), ('dain', 'not a stereo')],
+)
+def test_a_model_that_cannot_run_says_why(model, reason):
+    with pytest.raises(StereoError, match=reason):
+        StereoEstimator(model)
 
 
 def test_a_still_camera_does_not_drift(estimator, frames):
@@ -134,6 +171,7 @@ def test_the_cpu_runtime_agrees_with_plain_torch(estimator, frames):
         pair = to_grey(frame.left), to_grey(frame.right)
         fast, (disparity, confidence) = estimator(*pair), plain(*pair)
         assert np.quantile(np.abs(fast.disparity - disparity), 0.999) < 0.01
+        doubt_blank_regions(*pair, disparity, confidence)
         assert np.quantile(np.abs(fast.confidence - confidence), 0.999) < 0.01
 
 

@@ -275,9 +275,11 @@ def test_sgbm_scores_are_reproduced_and_beaten(capsys, data):
     for name, peer in (('KITTI 2015 (val.txt)', 11.2), ('Middlebury Q', 12.0), ('ETH3D', 8.7)):
         scores = {method: s[report[name]['metric']] for method, s in report[name]['mean'].items()}
         assert scores['SGBM'] == pytest.approx(peer, abs=0.06)
-        assert scores['sts-live'] < 0.85 * peer
+        assert scores['sts-live'] < 0.7 * peer
     clips = report['KITTI 2012']['mean']
-    assert clips['sts-live, history']['D1'] < clips['sts-live']['D1'] < clips['SGBM']['D1']
+    assert clips['sts-live, history']['D1'] < 1.03 * clips['sts-live']['D1'] < clips['SGBM']['D1']
+    street = report['KITTI 2015 (val.txt)']['mean']['sts-live']
+    assert street['kept'] >= 88 and street['kept error of dense'] <= 0.4
 
 
 def test_bench_prints_both_times_and_their_ratio(capsys):

@@ -34,7 +34,7 @@ def test_cpu_kernels_equal_torch(seed):
     height, width, levels = map(int, np.random.default_rng(seed).integers(1, 9, 3) * (2, 8, 16))
     left, right = torch.randn(1, height, width, 16), torch.randn(1, height, 2 * width - 1, 16)
     disparities = torch.rand(1, 3, height, width) * (2 * levels + 40) - 20
-    weights = torch.randn(1, height + 1, width + 1, 4, 16).softmax(3)
+    weights = torch.randn(1, height + 1, width + 1, 4, 16).exp()
     for module, inputs in (
         (CostVolume, (left, right, levels)),
         (LookUp, (torch.randn(1, height, width, levels), disparities, 2)),
@@ -77,6 +77,21 @@ def test_rigid_motion_is_found_among_outliers_without_calibration(seed):
     assert (rigid.move(points, motion) - targets).abs().mean() * rigid.UNIT < 0.15
     undone = rigid.undo_depth_change(points, targets[:, 2:], motion)
     assert (undone - points[:, 2:]).abs().max() * rigid.UNIT < 0.3
+
+
+@pytest.mark.parametrize('seed', range(4))
+def test_alignment_finds_a_shift_that_flow_missed_and_knows_another_scene(seed):
+    torch.manual_seed(seed)
+    tone, other = layers.local_mean(layers.local_mean(torch.randn(2, 1, 48, 96))).split(1)
+    shift, disparity = torch.rand(1, 2, 1, 1) * 6 - 3, 10 + layers.cell_grid(tone)[:, 1:] / 2
+    place = (layers.cell_grid(tone) - torch.tensor([48, 24]).view(1, 2, 1, 1)) * 4
+    points = torch.cat([place, disparity], 1).flatten(2) / rigid.UNIT
+    old = layers.warp(torch.cat([tone, disparity, torch.ones_like(tone)], 1), -shift / 4)
+    still, sure = torch.zeros(1, 3, 4), torch.ones(1, 1, 48 * 96)
+    motion, alike = rigid.align_motion(still, points, tone.flatten(2), sure, old)
+    moved = (rigid.move(points, motion) - points)[:, :2] * rigid.UNIT
+    assert (moved - shift[..., 0]).abs().mean() < 0.25 and alike > 0.9
+    assert rigid.align_motion(still, points, other.flatten(2), sure, old)[1] < 0.2
 
 
 def test_no_trusted_points_mean_no_motion():

@@ -15,7 +15,7 @@ from st_stereo_ros.geometry.alignment import check_alignment
 from st_stereo_ros.geometry.cloud import thin_cloud
 from st_stereo_ros.geometry.images import to_grey
 from st_stereo_ros.geometry.near import find_too_close
-from st_stereo_ros.geometry.validity import valid_pixels
+from st_stereo_ros.geometry.validity import doubt_blank_regions, valid_pixels
 from st_stereo_ros.messages import decode
 from st_stereo_ros.stream.newest import NewestOnlyWorker
 from st_stereo_ros.stream.pairing import Pairer
@@ -114,6 +114,23 @@ def test_the_mask_drops_confident_specks_but_not_poles():
     confidence[50:62, 50:62] = confidence[30:190, 201:209] = 1
     valid = valid_pixels(np.full_like(confidence, 5), confidence, 0.5, 192)
     assert not valid[:, :100].any() and valid[30:190, 201:209].all()
+
+
+def test_the_mask_drops_the_doubtful_rim_of_what_matches_nothing():
+    confidence = np.full((200, 300), 0.8, np.float32)
+    confidence[60:140, 120:160] = 0.05
+    valid = valid_pixels(np.full_like(confidence, 5), confidence, 0.5, 192)
+    assert not valid[52:148, 112:168].any() and valid[:, 168:].all()
+
+
+def test_detail_that_the_match_lacks_is_doubted():
+    rng = np.random.default_rng(0)
+    right = rng.integers(100, 108, (200, 300), np.uint8)
+    left, disparity = np.roll(right, 8, 1), np.full(right.shape, 8, np.float32)
+    left[60:140, 120:160] = rng.integers(0, 256, (20, 10), np.uint8).repeat(4, 0).repeat(4, 1)
+    confidence = np.ones_like(disparity)
+    doubt_blank_regions(left, right, disparity, confidence)
+    assert not confidence[60:140, 120:160].any() and confidence[:, 180:].all()
 
 
 @pytest.mark.parametrize('seed', range(5))

@@ -2,6 +2,8 @@
 
 import dataclasses
 
+import cv2
+import numpy as np
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -9,6 +11,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from st_stereo_ros import weights
 from st_stereo_ros.cli import main
 from st_stereo_ros.errors import StereoError
+from st_stereo_ros.training.kitti import KittiCrops
+from st_stereo_ros.training.losses import UNKNOWN
 from st_stereo_ros.training.recipe import Recipe, load_recipe
 from st_stereo_ros.training.trainer import Trainer
 
@@ -25,10 +29,11 @@ def one_thread():
 
 
 @pytest.mark.parametrize(
-    ('objective', 'start'), [('stereo', None), ('flow', 'general'), ('fusion', 'general')]
+    ('objective', 'start'),
+    [('stereo', None), ('flow', 'general'), ('fusion', 'general'), ('video', 'general')],
 )
 def test_resuming_is_exact_and_every_part_learns(tmp_path, objective, start):
-    recipe = dataclasses.replace(TINY, objective=objective)
+    recipe = dataclasses.replace(TINY, objective=objective, steps=2 if objective == 'video' else 4)
     whole = Trainer(recipe, tmp_path / 'whole', CPU, start)
     before = {name: weight.clone() for name, weight in whole.model.named_parameters()}
     assert whole.run()
@@ -70,6 +75,28 @@ def test_mixed_precision_gives_nearly_the_same_losses(tmp_path, objective):
         events = EventAccumulator(str(tmp_path / precision / 'logs')).Reload()
         losses.append([events.Scalars(tag)[0].value for tag in events.Tags()['scalars']])
     assert losses[0] != losses[1] and losses[0] == pytest.approx(losses[1], abs=0.1)
+
+
+def test_kitti_training_reads_only_its_split_and_marks_the_licence(tmp_path):
+    rng = np.random.default_rng(0)
+    for name in ('image_2', 'image_3', 'disp_noc_0'):
+        (tmp_path / 'training' / name).mkdir(parents=True)
+    for scene, disparity in (('000001', 12), ('000002', 30)):
+        left = rng.integers(0, 256, (120, 200), np.uint8)
+        truth = (rng.random(left.shape) < 0.3) * np.uint16(256 * disparity)
+        files = {'image_2': left, 'image_3': np.roll(left, -disparity, 1), 'disp_noc_0': truth}
+        for name, image in files.items():
+            cv2.imwrite(str(tmp_path / 'training' / name / f'{scene}_10.png'), image)
+    (tmp_path / 'val.txt').write_text('000002\n')
+    crops = KittiCrops(tmp_path, (96, 128))
+    truths = np.stack([crops(rng)['disparity'] for _ in range(300)])
+    assert set(np.unique(truths[truths < 90])) == {UNKNOWN, 12}  # Painted obstacles are nearer.
+    recipe = dataclasses.replace(TINY, objective='kitti', steps=1)
+    with pytest.raises(StereoError, match='needs --data'):
+        Trainer(recipe, tmp_path / 'run', CPU, 'general')
+    assert Trainer(recipe, tmp_path / 'run', CPU, 'general', tmp_path).run()
+    record = weights.read(tmp_path / 'run' / 'weights.safetensors')[1]
+    assert record['licence'] == 'CC BY-NC-SA 3.0' and 'KITTI' in record['stages'][-1]['data']
 
 
 def test_a_run_never_overwrites_another(tmp_path):

@@ -4,19 +4,49 @@ import pytest
 import safetensors.torch
 import torch
 
-from st_stereo_ros import weights
+from st_stereo_ros import StereoEstimator, weights
 from st_stereo_ros.errors import StereoError
 from st_stereo_ros.training.recipe import Recipe, load_recipe, shipped_recipes
 
 SHIPPED = weights.locate('sts-live', 'general')
 
 
-def test_the_shipped_weights_record_the_shipped_recipes():
-    _, record = weights.read(SHIPPED)
-    assert SHIPPED.stat().st_size < 8e6 and record['licence'] == 'Apache-2.0'
-    recipes = [load_recipe(name) for name in shipped_recipes() if name.startswith('general')]
+@pytest.mark.parametrize(
+    ('model', 'name', 'chain', 'licence'),
+    [
+        ('sts-live', 'general', 'general', 'Apache-2.0'),
+        ('sts-live', 'kitti', ('general', 'kitti'), 'CC BY-NC-SA 3.0'),
+        ('leastereo', 'general', ('thesis-1', 'thesis-2'), 'Apache-2.0'),
+        ('sts-lf2i', 'general', tuple(f'thesis-{n}' for n in range(1, 5)), 'Apache-2.0'),
+        ('dain-live', 'general', 'interpolation', 'Apache-2.0'),
+    ],
+)
+def test_the_shipped_weights_record_the_shipped_recipes(model, name, chain, licence):
+    path = weights.locate(model, name)
+    weights.load_model(model, name)
+    _, record = weights.read(path)
+    assert path.stat().st_size < 8e6 and record['licence'] == licence and record['scores']
+    recipes = [load_recipe(recipe) for recipe in shipped_recipes() if recipe.startswith(chain)]
     assert [Recipe(**stage['recipe']) for stage in record['stages']] == recipes
-    assert [stage['steps_done'] for stage in record['stages']] == [r.steps for r in recipes]
+    stopped = {2500: 2470, 1480: 1154}  # The model cards name these two stages.
+    done = [stage['steps_done'] for stage in record['stages']]
+    assert done == [stopped.get(recipe.steps, recipe.steps) for recipe in recipes]
+
+
+def test_weights_without_deep_stages_serve_every_quality_as_fast(
+    tmp_path, estimator, frames, caplog
+):
+    tensors, record = weights.read(SHIPPED)
+    light = {name: tensor for name, tensor in tensors.items() if not name.startswith('deep_')}
+    # These are the parts and the size of every file from before there were deep stages.
+    assert sum(tensor.numel() for tensor in light.values()) == 317_748
+    weights.write(tmp_path / 'w', light, record)
+    older = StereoEstimator(weights=tmp_path / 'w', quality='accurate', device='cpu')
+    assert older.settings.quality == 'fast' and 'not trained for accurate' in caplog.text
+    estimator.reset()
+    for frame in frames[:2]:
+        found, expected = (each(frame.left, frame.right) for each in (older, estimator))
+        assert abs(found.disparity - expected.disparity).mean() < 1e-4
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """What can go wrong in front of a camera, applied to any pair with known disparity.
 
-None of this is shared with training, so that a model cannot pass by having learnt these images.
+Training paints mishaps of similar kinds, but shares no code or image with these.
 """
 
 import dataclasses

@@ -13,9 +13,10 @@ _TEXTURE_WINDOW = (21, 21)  # In such cells.
 _TEXTURE_SHARE = 0.025  # One edge through the window gives twice this; a hot pixel far less.
 _DARK = 6  # The mean grey level over that window below which there is only noise to match.
 _DETAIL_WINDOW = (5, 5)
-_DETAIL_RATIO, _DETAIL_FLOOR = 5, 8  # Of variances. Twice the exposure gives a ratio of four.
+_DETAIL_RATIO, _DETAIL_FLOOR = 6, 8  # Of variances. Twice the exposure gives a ratio of four.
 _HOPELESS = 0.25  # A confidence that says that nothing matches.
 _CORE, _RIM = 3, 2  # The side of such a patch that counts, and the cells around it that go too.
+_SURE = 0.95  # What stays even in such a rim, so that a pole before a blank wall is kept.
 RANGE_MARGIN = 6  # A match this near the end of the search may be the flank of one beyond it.
 
 
@@ -98,5 +99,7 @@ def _trusted(confidence: np.ndarray, threshold: float) -> np.ndarray:
     )
     hopeless = (confidence[::4, ::4] < min(_HOPELESS, threshold)).view(np.uint8)
     cores = cv2.erode(hopeless, np.ones((_CORE,) * 2, np.uint8))
-    near_large &= 1 - cv2.dilate(cores, np.ones((_CORE + 2 * _RIM,) * 2, np.uint8))
-    return confident & _to_pixels(near_large, confident.shape)
+    rims = cv2.dilate(cores, np.ones((_CORE + 2 * _RIM,) * 2, np.uint8))
+    confident &= _to_pixels(near_large, confident.shape)
+    confident &= _to_pixels(rims == 0, confident.shape) | (confidence >= _SURE)
+    return confident

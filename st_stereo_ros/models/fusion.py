@@ -21,9 +21,14 @@ class Looks(nn.Conv2d):
 
     def forward(self, context: Tensor, image: Tensor) -> Tensor:  # type: ignore[override]
         """Return float32 Bx(LOOKS+1)xHxW. The last channel is the image's local contrast."""
-        grey = layers.local_mean(functional.avg_pool2d(image.float(), 2), 3)
-        grey = functional.avg_pool2d(grey, 2)
-        tone = layers.squash(grey - layers.local_mean(grey, 7), 12)
+        with torch.autocast(image.device.type, enabled=False):
+            # Convolutions, as a graph runtime pools one channel ten times more slowly.
+            taps = (torch.arange(8, device=image.device) - 3.5).abs().lt(2).add(1) / 12
+            padded = functional.pad(image.float(), (2,) * 4, mode='replicate')
+            grey = functional.conv2d(padded, (taps * taps[:, None])[None, None], stride=4)
+            around = functional.pad(grey, (3,) * 4, mode='replicate')
+            around = functional.conv2d(around, grey.new_full((1, 1, 7, 7), 1 / 49))
+            tone = layers.squash(grey - around, 12)
         return torch.cat([super().forward(context).float(), tone], 1).contiguous()
 
 
@@ -61,10 +66,10 @@ class Warper(nn.Module):
             trust = confidence * by_flow[1] * reliability.sigmoid() / (1 + by_flow[2])
             # Only the looks learn here, and a gradient through the fit would be mostly noise.
             with torch.no_grad():
-                motion = rigid.fit_motion(*_sparse(points, targets, trust))
+                motion = rigid.fit_motion(*map(_sparse, (points, targets, trust)))
                 before = torch.cat([old_tone, old_disparity, old_confidence], 1)
                 motion, alike = rigid.align_motion(
-                    motion, *_sparse(points, tone, confidence), before
+                    motion, _sparse(points), _sparse(tone), _sparse(confidence), before
                 )
             moved = rigid.move(points.flatten(2), motion).reshape(points.shape)
             rigid_flow = moved[:, :2] * rigid.UNIT - place
@@ -92,8 +97,8 @@ class Warper(nn.Module):
             return torch.cat([disparity, still, free], 1), torch.cat(cues, 1)
 
 
-def _sparse(*maps: Tensor) -> list[Tensor]:
-    return [each[..., 1::4, 1::4].flatten(2) for each in maps]
+def _sparse(maps: Tensor) -> Tensor:
+    return maps[..., 1::4, 1::4].flatten(2)
 
 
 def _recall(memory: Tensor, flow: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -136,7 +141,7 @@ class Selector(nn.Module):
         """Return fused disparity, its confidence logit, and the hypotheses' logits."""
         mixed = (self.enter(torch.cat([cues, scores], 1)) + self.context(hidden) / 8).relu()
         for mix in (self.mix, *self.more):
-            mixed = (mix(mixed) + mixed).relu()
+            mixed = layers.residual(mix, mixed)
         logits, change = self.head(mixed).float().split(3, 1)
         # History never adds confidence: it would vouch for the background behind a new obstacle.
         certainty = certainty + change.clamp(max=0)

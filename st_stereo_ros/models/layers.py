@@ -1,5 +1,7 @@
 """Small tensor functions that several networks share."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -10,6 +12,16 @@ FAINT = 0.01  # The squared length below which a feature vector means little.
 def conv(inputs: int, outputs: int, *, stride: int = 1, dilation: int = 1) -> nn.Conv2d:
     """Return a 3x3 convolution that divides the size by `stride`."""
     return nn.Conv2d(inputs, outputs, 3, stride, padding=dilation, dilation=dilation)
+
+
+def residual(layer: Any, features: Tensor) -> Tensor:
+    """Return `relu(features + layer(features))` for a 3x3 convolution."""
+    if not torch.jit.is_tracing():
+        return (layer(features) + features).relu()
+    # A traced graph folds the sum into the kernel, which saves a pass over memory.
+    identity = functional.pad(torch.eye(layer.in_channels)[..., None, None], (1, 1, 1, 1))
+    weight, spread = layer.weight + identity.to(layer.weight), layer.dilation
+    return functional.conv2d(features, weight, layer.bias, 1, spread, spread).relu()
 
 
 def initialise(module: nn.Module) -> None:

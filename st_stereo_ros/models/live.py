@@ -105,6 +105,7 @@ class StsLive(nn.Module):
     def match(self, left: Tensor, right: Tensor, disparity_range: int, accurate: bool) -> Match:
         """Run stereo on one pair."""
         levels = disparity_range // LEVEL_STEP
+        refiners: list[nn.Module]
         if accurate:
             *descriptors, hidden, at8, at16 = self.deep_encoder(left, right)
             volume, context = self.cost_volume(*descriptors, levels)[0], self.encoder(left)

@@ -14,6 +14,7 @@ from st_stereo_ros.models.matching import FIRST_DISPARITY, LEVEL_STEP, LEVELS_PE
 FEATURES = 16
 HIDDEN = 24
 HYPOTHESES = 4
+_LOGITS = -30, 75  # Their exponentials are normal float32 numbers, even times a disparity.
 SEARCH_RADIUS = 2
 BIN_WIDTH = LEVEL_STEP * LEVELS_PER_BIN
 FIRST_BIN = FIRST_DISPARITY + LEVEL_STEP * (LEVELS_PER_BIN - 1) / 2
@@ -167,7 +168,7 @@ class Refiner(nn.Module):
         cues = torch.cat([scores, gaps, shares], 1)
         hidden = (self.enter(2 * cues) + context).relu()
         for mix in self.mix:
-            hidden = (mix(hidden) + hidden).relu()
+            hidden = layers.residual(mix, hidden)
         disparity, certainty, corrected, logits = decide(hypotheses, self.head(hidden))
         hidden = hidden.contiguous(memory_format=torch.channels_last)
         return disparity, certainty, hidden, corrected, logits
@@ -213,9 +214,10 @@ class Upsampler(nn.Module):
         """Return disparity and confidence as Bx2xHxW cells, and the weights for `ConvexMix`."""
         mixed = (self.cells(hidden) + self.pixels(image)).relu()
         for mix in self.mix:
-            mixed = (mix(mixed) + mixed).relu()
+            mixed = layers.residual(mix, mixed)
         mask = self.mask(mixed).float()
-        weights = mask.permute(0, 2, 3, 1).unflatten(3, (4, 16)).softmax(3)
+        # With the division in `ConvexMix` this is a softmax, in a form that runtimes fuse.
+        weights = mask.clamp(*_LOGITS).exp().permute(0, 2, 3, 1).unflatten(3, (4, 16))
         # The cap leaves room for rounding, so that a mix of confidences never exceeds one.
         return torch.cat([disparity.relu(), certainty.sigmoid().clamp(max=0.99999)], 1), weights
 
@@ -224,7 +226,7 @@ class ConvexMix(nn.Module):
     """Enlarges maps four times. Each 4x4 block of pixels lies between four cell centres."""
 
     def forward(self, cells: Tensor, weights: Tensor) -> Tensor:
-        """Mix BxCxHxW cells by Bx(H+1)x(W+1)x4x16 weights (corner, pixel) into BxCx4Hx4W."""
+        """Average BxCxHxW cells by Bx(H+1)x(W+1)x4x16 weights (corner, pixel) into BxCx4Hx4W."""
         cells = functional.pad(cells, (1, 1, 1, 1), mode='replicate')[..., None]
         corners = weights[:, None].unbind(4)
         blocks = (
@@ -232,6 +234,6 @@ class ConvexMix(nn.Module):
             + corners[1] * cells[:, :, :-1, 1:]
             + corners[2] * cells[:, :, 1:, :-1]
             + corners[3] * cells[:, :, 1:, 1:]
-        )
+        ) / weights[:, None].sum(4)
         maps = blocks.unflatten(4, (4, 4)).transpose(3, 4).flatten(4).flatten(2, 3)
         return maps[..., 2:-2, 2:-2]

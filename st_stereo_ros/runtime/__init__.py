@@ -1,15 +1,14 @@
 """Runs a model fast on CUDA or on a CPU."""
 
 import logging
-from typing import TYPE_CHECKING
 
 import torch
 from torch import nn
 
 from st_stereo_ros.errors import StereoError
-
-if TYPE_CHECKING:
-    from st_stereo_ros.runtime.plain import PlainRuntime
+from st_stereo_ros.models import layers
+from st_stereo_ros.models.live import StsLive
+from st_stereo_ros.runtime.plain import PlainRuntime
 
 _log = logging.getLogger(__name__)
 
@@ -32,8 +31,11 @@ def choose_device(name: str) -> torch.device:
 
 def create_runtime(
     model: nn.Module, device: torch.device, disparity_range: int, accurate: bool
-) -> 'PlainRuntime':
+) -> PlainRuntime:
     """Return the fastest runtime for a device, importing nothing that the other one needs."""
+    if not isinstance(model, StsLive):
+        layers.use_channels_last(model)
+        return PlainRuntime(model, device, disparity_range)
     if device.type == 'cuda':
         from st_stereo_ros.runtime.cuda import CudaRuntime
 

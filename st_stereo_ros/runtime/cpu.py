@@ -75,7 +75,7 @@ class CpuRuntime(PlainRuntime):
 
 def _prepare(image: np.ndarray) -> Tensor:
     grey = to_grey(image)
-    height, width = padded_size(*grey.shape)
+    height, width = padded_size(grey.shape[0], grey.shape[1])
     bottom, right = height - grey.shape[0], width - grey.shape[1]
     padded = cv2.copyMakeBorder(grey, 0, bottom, 0, right, cv2.BORDER_REPLICATE)
     return torch.from_numpy(padded[None, None])

@@ -96,4 +96,9 @@ def convex_mix(cells: np.ndarray, weights: np.ndarray, maps: np.ndarray) -> None
                         + weights[y, x, 1, pixel] * top_right
                         + weights[y, x, 2, pixel] * bottom_left
                         + weights[y, x, 3, pixel] * bottom_right
+                    ) / (
+                        weights[y, x, 0, pixel]
+                        + weights[y, x, 1, pixel]
+                        + weights[y, x, 2, pixel]
+                        + weights[y, x, 3, pixel]
                     )

@@ -1,5 +1,7 @@
 """The model in plain float32 torch: the reference that the fast runtimes must agree with."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -11,9 +13,9 @@ _LUMINANCE = (0.299, 0.587, 0.114)
 _MIN_SIDE = 96  # The coarsest flow level needs three cells.
 
 
-def padded_size(height: int, width: int) -> tuple[int, int]:
-    """Return the size at which the model sees an image."""
-    height, width = (max(side + -side % StsLive.MULTIPLE, _MIN_SIDE) for side in (height, width))
+def padded_size(height: int, width: int, multiple: int = StsLive.MULTIPLE) -> tuple[int, int]:
+    """Return the size at which a model sees an image."""
+    height, width = (max(side + -side % multiple, _MIN_SIDE) for side in (height, width))
     return height, width
 
 
@@ -22,12 +24,11 @@ class PlainRuntime:
 
     name = 'torch fp32'
 
-    def __init__(
-        self, model: nn.Module, device: torch.device, disparity_range: int, accurate: bool
-    ) -> None:
+    def __init__(self, model: nn.Module, device: torch.device, *options: Any) -> None:
+        """`options` follow the state in each call of the model; the range is the first."""
         self.device = device
-        self._model = model.to(device)
-        self._options = disparity_range, accurate
+        self._model: Any = model.to(device)
+        self._options = options
         self._state: State | None = None
 
     def reset(self) -> None:
@@ -45,16 +46,20 @@ class PlainRuntime:
     def _forward(self, left: Tensor, right: Tensor, state: State | None) -> tuple[Tensor, State]:
         """Go from uint8 images to 2xHxW disparity and confidence without leaving the device."""
         height, width = left.shape[:2]
-        maps, state = self._model(_prepare(left), _prepare(right), state, *self._options)
+        images = (_prepare(image, self._model) for image in (left, right))
+        maps, state = self._model(*images, state, *self._options)
         return maps[0, :, :height, :width].contiguous(), state
 
 
-def _prepare(image: Tensor) -> Tensor:
-    """Make an HxW or HxWx3 image grey, and pad it at the right and the bottom."""
-    grey = image.float()
-    if image.ndim == 3:
-        red, green, blue = (grey[..., i] * share for i, share in enumerate(_LUMINANCE))
-        grey = (red + green + blue).round()
-    height, width = padded_size(*grey.shape)
-    margins = (0, width - grey.shape[1], 0, height - grey.shape[0])
-    return functional.pad(grey[None, None], margins, mode='replicate')
+def _prepare(image: Tensor, model: Any) -> Tensor:
+    """Give an HxW or HxWx3 image the model's channels, and pad it at the right and the bottom."""
+    planes = image.float()
+    if image.ndim == 3 and model.CHANNELS == 1:
+        red, green, blue = (planes[..., i] * share for i, share in enumerate(_LUMINANCE))
+        planes = (red + green + blue).round()
+    planes = planes[None] if planes.ndim == 2 else planes.permute(2, 0, 1)
+    height, width = padded_size(image.shape[0], image.shape[1], model.MULTIPLE)
+    margins = (0, width - image.shape[1], 0, height - image.shape[0])
+    return functional.pad(planes[None], margins, mode='replicate').expand(
+        1, model.CHANNELS, -1, -1
+    )

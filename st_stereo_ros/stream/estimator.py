@@ -3,18 +3,19 @@
 import dataclasses
 import logging
 import os
+from typing import Any
 
 import numpy as np
 
 from st_stereo_ros.errors import StereoError
 from st_stereo_ros.geometry.images import check_pair
 from st_stereo_ros.geometry.validity import doubt_blank_regions, valid_pixels
+from st_stereo_ros.models import interpolation
 from st_stereo_ros.models.live import StsLive
 from st_stereo_ros.runtime import choose_device, create_runtime
 from st_stereo_ros.settings import EstimatorSettings
 from st_stereo_ros.weights import load_model
 
-_MAX_SEARCH = 16_000_000 * 192  # Pixels times range; memory grows with this product.
 _log = logging.getLogger(__name__)
 
 
@@ -53,11 +54,17 @@ class StereoEstimator:
         chosen = choose_device(asked.device)
         if quality == 'auto':
             quality = 'accurate' if chosen.type == 'cuda' else 'fast'
-        network = load_model(model, asked.weights)
-        if quality == 'accurate' and not hasattr(network, 'deep_selector'):
+        if model in interpolation.BUILDERS:
+            raise StereoError(f'{model} interpolates frames; it is not a stereo model')
+        if model == 'sts-lfgtf':
+            raise StereoError('sts-lfgtf needs ground truth, so it serves only in experiments')
+        network: Any = load_model(model, asked.weights)
+        live = isinstance(network, StsLive)
+        if live and quality == 'accurate' and not hasattr(network, 'deep_selector'):
             _log.warning('using quality fast: %s was not trained for accurate', asked.weights)
             quality = 'fast'
-        disparity_range += -disparity_range % StsLive.MULTIPLE
+        self._megapixels = 16 if live else 2  # At a range of 192; memory grows with the product.
+        disparity_range += -disparity_range % network.MULTIPLE
         self.settings = dataclasses.replace(
             asked, quality=quality, device=str(chosen), disparity_range=disparity_range
         )
@@ -72,10 +79,10 @@ class StereoEstimator:
         """Estimate from rectified uint8 images, HxW or HxWx3 RGB. A new size resets history."""
         check_pair(left, right)
         size, settings = left.shape[:2], self.settings
-        if size[0] * size[1] * settings.disparity_range > _MAX_SEARCH:
+        if size[0] * size[1] * settings.disparity_range > self._megapixels * 1e6 * 192:
             raise StereoError(
                 f'{size[1]}x{size[0]} at a disparity range of {settings.disparity_range} is more '
-                'than 16 megapixels at 192; shrink the images or the range'
+                f'than {self._megapixels} megapixels at 192; shrink the images or the range'
             )
         if size != self._size:
             self.reset()

@@ -27,7 +27,7 @@ def _intrude(radiance: np.ndarray, truth: np.ndarray, rng: np.random.Generator) 
     """Hang a flat thing before the scene for a run of frames, mostly beyond any range."""
     height, width = truth.shape[1:]
     size = log_uniform(rng, 14, 170), rng.choice([log_uniform(rng, 30, 300), 2 * height])
-    box = rng.random(2) * (width, height), tuple(map(float, size)), rng.normal(0, 12)
+    box = (rng.random(2) * (width, height)).tolist(), list(map(float, size)), rng.normal(0, 12)
     shape = np.zeros((height, width), np.uint8)
     if rng.random() < 0.6:
         cv2.fillConvexPoly(shape, cv2.boxPoints(box).astype(np.int32), (1,))
@@ -42,7 +42,9 @@ def _intrude(radiance: np.ndarray, truth: np.ndarray, rng: np.random.Generator) 
         surface = (1 + pattern).clip(0.05) * np.float32(
             radiance[0, 0].mean() * rng.uniform(0.3, 2)
         )
-    zoom = cv2.getRotationMatrix2D(rng.random(2) * 256, 0, float(log_uniform(rng, 0.8, 4)))
+    zoom = cv2.getRotationMatrix2D(
+        (rng.random(2) * 256).tolist(), 0, float(log_uniform(rng, 0.8, 4))
+    )
     surface = cv2.warpAffine(surface, zoom, (width, height), borderMode=cv2.BORDER_REFLECT)
     layers = np.dstack([surface * shape, shape.astype(np.float32)])
     first, last = np.sort(rng.integers(len(truth), size=2))

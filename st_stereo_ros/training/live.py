@@ -24,7 +24,9 @@ def _match_losses(model: StsLive, batch: Batch, match: Match) -> Losses:
     maps = model.enlarge(match.disparity, match.certainty, match, batch['left'])
     disparity, confidence = maps.split(1, 1)
     cells = losses.cell_truth(truth), weights[..., 1::4, 1::4]
-    choices = torch.stack([losses.choice_loss(*made, *cells) for made in match.steps])
+    choices = torch.stack(
+        [losses.choice_loss(made, logits, *cells) for made, logits in match.steps]
+    )
     found = {
         'coarse': 0.5 * losses.histogram_loss(match.coarse_logits, truth, weights),
         'choice': 0.7 * choices.mean(),
