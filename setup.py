@@ -42,6 +42,7 @@ setup(
     entry_points={
         'console_scripts': [
             f'stereo_node = {NAME}.nodes.main:stereo_node',
+            f'interpolation_node = {NAME}.nodes.main:interpolation_node',
             f'player_node = {NAME}.nodes.main:player_node',
             f'st-stereo = {NAME}.cli:main',
         ]

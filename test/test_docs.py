@@ -6,12 +6,14 @@ from pathlib import Path
 import pytest
 
 from st_stereo_ros import __version__
-from st_stereo_ros.settings import PlayerSettings, StereoNodeSettings
+from st_stereo_ros.settings import InterpolationNodeSettings, PlayerSettings, StereoNodeSettings
 
 ROOT = Path(__file__).resolve().parent.parent
 
 
-@pytest.mark.parametrize('settings', [StereoNodeSettings, PlayerSettings])
+@pytest.mark.parametrize(
+    'settings', [StereoNodeSettings, InterpolationNodeSettings, PlayerSettings]
+)
 def test_the_parameter_tables_are_current(settings):
     table = '\n'.join(setting.table_row() for setting in settings.describe())
     assert table in (ROOT / 'docs/node.md').read_text(), table

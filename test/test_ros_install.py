@@ -144,3 +144,12 @@ def test_the_example_sees_a_wall(node, drive, frames):
                 break
     distance = float(node.log.split('nearest obstacle at ')[1].split()[0])
     assert distance == pytest.approx(drive.rig.fx * 0.5 / 31, abs=0.15)
+
+
+@needs_ros2
+def test_the_interpolation_launch_file(probe):
+    arguments = {'params_file': ROOT / 'config/interpolation.yaml', 'factor': 3}
+    with launch(probe, 'interpolation', image='/front/picture', **arguments):
+        probe.wait_for_report('nothing publishes /front/picture')
+        assert probe.node.count_subscribers('/front/camera_info')
+        assert probe.figures['factor'] == '3'

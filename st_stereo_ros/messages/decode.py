@@ -61,6 +61,22 @@ def camera(info: Any) -> Camera:
     )
 
 
+def disparity(message: Any) -> np.ndarray:
+    """Return a DisparityImage's float32 pixels, NaN where invalid."""
+    image = message.image
+    whole = image.step >= 4 * image.width and len(image.data) == image.height * image.step
+    if image.encoding != '32FC1' or not whole:
+        raise StereoError('the disparity is not a whole 32FC1 image')
+    kind, shape = '>f4' if image.is_bigendian else '<f4', (image.height, image.width)
+    pixels: np.ndarray = np.ndarray(shape, kind, image.data, strides=(image.step, 4))
+    return np.where(pixels >= message.min_disparity, pixels, np.float32(np.nan))
+
+
+def layout(encoding: str) -> tuple[int, int]:
+    """Return a supported encoding's bytes per value and values per pixel."""
+    return _ENCODINGS[encoding.lower()][:2]
+
+
 def check_image(message: Any) -> None:
     """Refuse a malformed Image or CompressedImage, without decoding its pixels."""
     if hasattr(message, 'encoding'):
@@ -81,17 +97,20 @@ class PairDecoder:
 
     Cameras put 10, 12 or 14 bits into 16-bit images without saying so. The brightest value so far
     decides, for both sides alike.
+
+    Attributes:
+        bits: How many the last pair was taken to have.
     """
 
     def __init__(self) -> None:
-        self._bits = 8
+        self.bits = 8
 
     def __call__(self, left: Any, right: Any) -> tuple[np.ndarray, np.ndarray]:
         """Decode two Image or CompressedImage messages."""
         images = [_pixels(left), _pixels(right)]
         deep = [int(image.max()).bit_length() for image in images if image.dtype == np.uint16]
-        self._bits = max(self._bits, max(deep) + max(deep) % 2) if deep else 8
-        scale = 2.0 ** (8 - self._bits)
+        self.bits = max(self.bits, max(deep) + max(deep) % 2) if deep else 8
+        scale = 2.0 ** (8 - self.bits)
         left, right = (
             image if image.dtype == np.uint8 else cv2.convertScaleAbs(image, alpha=scale)
             for image in images

@@ -5,9 +5,11 @@ Float fields get Python floats, as rclpy silently sends anything else as zero.
 
 from typing import Any
 
+import cv2
 import numpy as np
 
 from st_stereo_ros.geometry.calibration import Camera
+from st_stereo_ros.messages.decode import layout
 from st_stereo_ros.messages.types import Maker, for_node, maker_of
 
 IMAGE = 'sensor_msgs/msg/Image'
@@ -44,6 +46,40 @@ def image(header: Any, pixels: np.ndarray) -> Any:
         step=pixels[0].nbytes,
         data=_bytes(pixels),
     )
+
+
+def image_like(header: Any, pixels: np.ndarray, original: Any, bits: int) -> Any:
+    """Undo the decoding of `original` for other uint8 pixels. Compressed images stay decoded."""
+    if not hasattr(original, 'encoding'):
+        return image(header, pixels)
+    name, (size, channels) = original.encoding.lower(), layout(original.encoding)
+    height, width = pixels.shape[:2]
+    if size == 2:
+        pixels = pixels.astype(np.uint16) << (bits - 8)
+    if name.startswith('bayer'):
+        colours = np.reshape(['rgb'.index(colour) for colour in name[6:10]], (2, 2))
+        rows, columns = np.ogrid[:height, :width]
+        pixels = pixels[rows, columns, colours[rows % 2, columns % 2]]
+    elif channels > 2:
+        swapped = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
+        pixels = pixels if name.startswith('rgb') else swapped
+        pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2RGBA) if channels == 4 else pixels
+    elif pixels.ndim == 3:
+        pixels = _to_yuv(pixels, name)
+    message = image(header, pixels)
+    message.encoding, message.height = original.encoding, height
+    return message
+
+
+def _to_yuv(rgb: np.ndarray, name: str) -> np.ndarray:
+    height, width = rgb.shape[:2]
+    # With each row doubled, every row gets a colour of its own.
+    planes = cv2.cvtColor(rgb.repeat(2, 0), cv2.COLOR_RGB2YUV_I420)
+    luma, chroma = planes[: 2 * height : 2], planes[2 * height :].reshape(2, height, -1)
+    colour = np.dstack(list(chroma[::-1] if name == 'nv21' else chroma)).reshape(height, width)
+    if name.startswith('nv'):
+        return np.vstack([luma, colour[::2]])
+    return np.dstack([colour, luma] if name in ('yuv422', 'uyvy') else [luma, colour])
 
 
 def region(make: Maker, x: int, y: int, width: int, height: int) -> Any:

@@ -1,4 +1,4 @@
-"""What the stereo node reports on /diagnostics."""
+"""What a node reports on /diagnostics."""
 
 import logging
 import math
@@ -22,27 +22,30 @@ class Health:
 
     Attributes:
         skipped: Pairs that yielded to a newer one.
+        warning: What is amiss although results come out.
     """
 
-    def __init__(self, node: Node, source: StereoInput) -> None:
-        self._node, self._source = node, source
+    def __init__(self, node: Node, source: StereoInput, product: str = 'depth') -> None:
+        self._node, self._source, self._product, self.warning = node, source, product, ''
         self._publisher = node.create_publisher(DiagnosticArray, '/diagnostics', 5)
         self._started = time.monotonic()
         self._last_answer = -math.inf
-        self._counts: deque[tuple[float, ...]] = deque([(self._started, 0, 0, 0)])
+        self._counts: deque[tuple[float, ...]] = deque()
+        self._counts.append((self._started, *(0 for _ in source.images), 0))
         self._latencies: deque[float] = deque(maxlen=15)
         self._busy_since: float | None = None
         self._fault, self._obstacle, self._valid_share = '', '', 1.0
-        self._answered = self._failed = self.skipped = 0
+        self._answered = self._sent = self._failed = self.skipped = 0
 
     def working(self) -> None:
         """Note that work on a pair begins."""
         self._busy_since, self._obstacle = time.monotonic(), ''
 
-    def answered(self, arrived: float, valid_share: float) -> None:
-        """Note that a pair's results are out."""
+    def answered(self, arrived: float, valid_share: float = 1.0, frames: int = 1) -> None:
+        """Note that a pair's results are out, as so many `frames`."""
         self._latencies.append(time.monotonic() - arrived)
         self._answered += 1
+        self._sent += frames
         self._last_answer = time.monotonic()
         self._busy_since, self._fault, self._valid_share = None, '', valid_share
 
@@ -55,7 +58,7 @@ class Health:
         """Note that a pair cannot be worked on yet."""
         self._obstacle = reason
 
-    def publish(self, device: str, model: str) -> None:
+    def publish(self, device: str, model: str, **more: object) -> None:
         """Publish the status, and log it unless all is well."""
         now, source = time.monotonic(), self._source
         level, message = self._verdict(now)
@@ -63,12 +66,12 @@ class Health:
             _log.log(
                 logging.ERROR if level == DiagnosticStatus.ERROR else logging.WARNING, message
             )
-        counts = (now, *(image.received for image in source.images), self._answered)
+        counts = (now, *(image.received for image in source.images), self._sent)
         while len(self._counts) > 1 and now - self._counts[0][0] > _WINDOW_SECONDS:
             self._counts.popleft()
         seconds, *changes = (new - old for new, old in zip(counts, self._counts[0], strict=True))
         self._counts.append(counts)
-        rates = zip(('left', 'right', 'output'), changes, strict=True)
+        rates = zip((*source.names, 'output'), changes, strict=True)
         values = {
             **{f'{name}_rate_hz': f'{change / seconds:.1f}' for name, change in rates},
             'latency_ms': f'{1000 * statistics.median(self._latencies.copy() or [0]):.1f}',
@@ -81,10 +84,11 @@ class Health:
             'dropped_failed': self._failed,
             'device': device,
             'model': model,
+            **more,
         }
         status = DiagnosticStatus(
             level=level,
-            name=f'{self._node.get_fully_qualified_name().lstrip("/")}: depth',
+            name=f'{self._node.get_fully_qualified_name().lstrip("/")}: {self._product}',
             message=message,
             hardware_id=source.images[0].topic,
             values=[KeyValue(key=key, value=str(value)) for key, value in values.items()],
@@ -100,13 +104,15 @@ class Health:
         reasons = list(filter(None, (self._obstacle or self._fault, silence)))
         if slow or not (self._answered or reasons):
             level = DiagnosticStatus.ERROR if self._answered else DiagnosticStatus.WARN
-            return level, 'no depth yet: the model is being compiled, or is slow'
+            return level, f'no {self._product} yet: the model is being compiled, or is slow'
         if reasons:
-            return DiagnosticStatus.ERROR, f'no depth: {". Since then: ".join(reasons)}'
+            return DiagnosticStatus.ERROR, f'no {self._product}: {". Since then: ".join(reasons)}'
         if self._valid_share < _BLIND_SHARE:
             return DiagnosticStatus.ERROR, (
                 f'blind view: only {self._valid_share:.1%} of the pixels have depth, which does '
                 'not mean that the way is clear; a lens is covered, it is dark, or something is '
                 'too close'
             )
-        return DiagnosticStatus.OK, 'publishing depth'
+        if self.warning:
+            return DiagnosticStatus.WARN, self.warning
+        return DiagnosticStatus.OK, f'publishing {self._product}'

@@ -1,7 +1,7 @@
 """What the launch files share. It needs `launch` and `launch_ros`, but none of pip's packages."""
 
 from collections.abc import Iterable
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ament_index_python.packages import get_package_share_directory
@@ -12,17 +12,23 @@ from launch_ros.parameter_descriptions import ParameterValue
 
 from st_stereo_ros.errors import StereoError
 from st_stereo_ros.files import read_yaml
-from st_stereo_ros.settings import PlayerSettings, Setting, StereoNodeSettings
+from st_stereo_ros.settings import (
+    InterpolationNodeSettings,
+    PlayerSettings,
+    Setting,
+    StereoNodeSettings,
+)
 
 _PACKAGE = 'st_stereo_ros'
 _STEREO = list(StereoNodeSettings.describe())
 _PLAYER = list(PlayerSettings.describe())
+_INTERPOLATION = list(InterpolationNodeSettings.describe())
 _SHARED_ARGUMENTS = {
     'namespace': ('', 'The namespace of the nodes and their topics.'),
-    'params_file': ('', 'A ROS parameter file for stereo_node. Launch arguments win over it.'),
+    'params_file': ('', 'A ROS parameter file for the node. Launch arguments win over it.'),
     'use_sim_time': ('false', 'Take the time from /clock.'),
-    'rviz': ('false', 'Show image, disparity and cloud in RViz 2.'),
 }
+_RVIZ = {'rviz': ('false', 'Show image, disparity and cloud in RViz 2.')}
 _CAMERA_ARGUMENTS = {
     'preset': ('', "A camera's topics: kitti, oak_d, realsense, zed, or a file like theirs."),
     'left_namespace': ('', 'Where the left camera publishes. Default: left.'),
@@ -53,17 +59,43 @@ def _declare(arguments: dict[str, tuple[str, str]], settings: Iterable[Setting])
 
 def camera_arguments() -> list[Any]:
     """Return the arguments that `camera_nodes` reads."""
-    return _declare(_CAMERA_ARGUMENTS, _STEREO)
+    return _declare(_RVIZ | _CAMERA_ARGUMENTS, _STEREO)
 
 
 def replay_arguments() -> list[Any]:
     """Return the arguments that `replay_nodes` reads, except `source`."""
-    return _declare({}, (s for s in _PLAYER + _STEREO if s.name != 'source'))
+    return _declare(_RVIZ, (s for s in _PLAYER + _STEREO if s.name != 'source'))
+
+
+def interpolation_arguments() -> list[Any]:
+    """Return the arguments that `interpolation_nodes` reads."""
+    arguments = {
+        name: _CAMERA_ARGUMENTS[name] for name in _CAMERA_ARGUMENTS if 'frame' not in name
+    }
+    image = (
+        "The image topic. Default: image; in stereo mode, image_rect in each camera's namespace."
+    )
+    return _declare(arguments | {'image': ('', image)}, _INTERPOLATION)
+
+
+def interpolation_nodes(context: LaunchContext) -> list[Any]:
+    """Return the interpolation node on one image topic, or on a stereo camera's."""
+    given = context.launch_configurations
+    image = PurePosixPath(given['image'] or 'image')
+    single = [('image', str(image)), ('camera_info', str(image.with_name('camera_info')))]
+    parameters = _all_parameters(given, _INTERPOLATION)
+    # An absolute topic is a single camera's, and has no place in a namespace.
+    stereo = [] if image.is_absolute() else _camera(given)[1]
+    return [_node('interpolation_node', given, parameters, single + stereo)]
 
 
 def camera_nodes(context: LaunchContext) -> list[Any]:
     """Return the stereo node on a camera's topics."""
-    given = context.launch_configurations
+    return _stereo_nodes(context.launch_configurations, *_camera(context.launch_configurations))
+
+
+def _camera(given: dict[str, str]) -> tuple[str, list]:
+    """Return a stereo camera's optical frame, and the remappings to its topics."""
     camera = dict(_CAMERA_DEFAULTS)
     if preset := given['preset']:
         shipped = {path.stem: path for path in sorted(_config('presets').glob('*.yaml'))}
@@ -75,14 +107,14 @@ def camera_nodes(context: LaunchContext) -> list[Any]:
             raise StereoError(
                 f'{path}: {min(unknown)} is not one of {", ".join(_CAMERA_DEFAULTS)}'
             )
-    camera['optical_frame'] = given['frame_id'] or camera['optical_frame']
-    camera |= {name: given[name] for name in _CAMERA_DEFAULTS if given[name]}
+    camera['optical_frame'] = given.get('frame_id') or camera['optical_frame']
+    camera |= {name: given[name] for name in _CAMERA_DEFAULTS if given.get(name)}
     remappings = [
         (f'{side}/{ours}', f'{camera[f"{side}_namespace"].rstrip("/")}/{theirs}')
         for side in ('left', 'right')
         for ours, theirs in (('image_rect', camera['image']), ('camera_info', 'camera_info'))
     ]
-    return _stereo_nodes(given, camera['optical_frame'], remappings)
+    return camera['optical_frame'], remappings
 
 
 def replay_nodes(context: LaunchContext) -> list[Any]:
@@ -94,13 +126,19 @@ def replay_nodes(context: LaunchContext) -> list[Any]:
     return [player, *_stereo_nodes(given, given['frame_id'] or PlayerSettings.frame_id, [])]
 
 
-def _stereo_nodes(given: dict[str, str], frame: str, remappings: list) -> list[Any]:
+def _all_parameters(given: dict[str, str], settings: list[Setting]) -> list:
     files = [Path(given['params_file']).expanduser()] if given['params_file'] else []
     if files and not files[0].is_file():  # launch_ros would only warn, and go on with defaults.
         raise StereoError(f'params_file {files[0]} is not a file')
-    clock = {'use_sim_time': _typed('use_sim_time', given['use_sim_time'], bool)}
-    parameters = [*files, _parameters(given, _STEREO) | clock]
-    nodes = [_node('stereo_node', given, parameters, remappings)]
+    return [*files, _parameters(given, settings) | _clock(given)]
+
+
+def _clock(given: dict[str, str]) -> dict[str, Any]:
+    return {'use_sim_time': _typed('use_sim_time', given['use_sim_time'], bool)}
+
+
+def _stereo_nodes(given: dict[str, str], frame: str, remappings: list) -> list[Any]:
+    nodes = [_node('stereo_node', given, _all_parameters(given, _STEREO), remappings)]
     if _typed('rviz', given['rviz'], bool):
         # An upright child of the optical frame cannot clash with a robot's own TF tree.
         upright = ['--qx', '0.5', '--qy', '-0.5', '--qz', '0.5', '--qw', '0.5']
@@ -115,7 +153,7 @@ def _stereo_nodes(given: dict[str, str], frame: str, remappings: list) -> list[A
                 executable=executable,
                 namespace=given['namespace'],
                 arguments=arguments,
-                parameters=[clock],
+                parameters=[_clock(given)],
                 remappings=topics,
             )
             for package, executable, arguments, topics in tools

@@ -41,6 +41,11 @@ def stereo_node() -> None:
     _start('stereo', 'StereoNode')
 
 
+def interpolation_node() -> None:
+    """Run the interpolation node."""
+    _start('interpolation', 'InterpolationNode')
+
+
 def player_node() -> None:
     """Run the player."""
     _start('player', 'PlayerNode')

@@ -9,8 +9,11 @@ from collections.abc import Callable
 from typing import NoReturn
 
 import rclpy
+from rclpy.clock import Clock, ClockType
 from rclpy.executors import ExternalShutdownException, SingleThreadedExecutor
 from rclpy.node import Node
+from rclpy.publisher import Publisher
+from rclpy.qos_overriding_options import QoSOverridingOptions
 from rclpy.signals import SignalHandlerOptions
 
 from st_stereo_ros.errors import StereoError
@@ -52,6 +55,15 @@ class PackageNode(Node):
         logger = logging.getLogger('st_stereo_ros')
         logger.handlers, logger.propagate = [_RosLog(self)], False
         logger.setLevel(logging.INFO)
+
+    def advertise(self, kind: type, topic: str, depth: int) -> Publisher:
+        """Return a publisher that is reliable unless `qos_overrides` says otherwise."""
+        overridable = QoSOverridingOptions.with_default_policies()
+        return self.create_publisher(kind, topic, depth, qos_overriding_options=overridable)
+
+    def repeat(self, seconds: float, call: Callable[[], None]) -> None:
+        """Call something regularly, even while simulated time stands still."""
+        self.create_timer(seconds, call, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
     def stop(self) -> None:
         """End the node's own threads, within a second."""

@@ -2,18 +2,13 @@
 
 import dataclasses
 import logging
-from pathlib import Path
 
-from rclpy.clock import Clock, ClockType
-from rclpy.qos_overriding_options import QoSOverridingOptions
 from std_msgs.msg import Header
 from std_srvs.srv import Trigger
 
-from st_stereo_ros.data.calibration_files import read_calibration
+from st_stereo_ros.data.calibration_files import GivenCalibration
 from st_stereo_ros.data.recording import StereoFrame
 from st_stereo_ros.errors import StereoError
-from st_stereo_ros.geometry.calibration import StereoCalibration
-from st_stereo_ros.geometry.rig import StereoRig
 from st_stereo_ros.messages import decode
 from st_stereo_ros.messages.outputs import TOPICS, Outputs
 from st_stereo_ros.nodes.health import Health
@@ -33,7 +28,7 @@ class _Setup:
 
     settings: StereoNodeSettings
     pipeline: DepthPipeline
-    from_files: list[StereoCalibration]  # For grey and for colour images, as KITTI has both.
+    given: GivenCalibration
 
 
 class StereoNode(PackageNode):
@@ -44,41 +39,34 @@ class StereoNode(PackageNode):
     def __init__(self) -> None:
         super().__init__('stereo_node')
         bind_parameters(self, StereoNodeSettings, self._apply)
-        overridable = QoSOverridingOptions.with_default_policies()
-        self._outputs = [
-            (self.create_publisher(kind, topic, 2, qos_overriding_options=overridable), make)
-            for topic, (kind, make) in TOPICS.items()
-        ]
+        self._outputs = [(self.advertise(kind, t, 2), make) for t, (kind, make) in TOPICS.items()]
         self._decoder = decode.PairDecoder()
         self._frame: str | None = None
         self._worker = NewestOnlyWorker(self._answer)
-        self._input = StereoInput(self, self._setup.settings, self._submit)
+        settings = self._setup.settings
+        seconds = settings.approximate_sync_tolerance_seconds
+        tolerance = seconds if settings.approximate_sync else None
+        self._input = StereoInput(self, self._submit, tolerance, settings.queue_size)
         self._health = Health(self, self._input)
         self.create_service(Trigger, '~/reset', self._on_reset)
-        steady = Clock(clock_type=ClockType.STEADY_TIME)  # Simulated time may stand still.
-        self.create_timer(0.1, self._input.refresh, clock=steady)
-        self.create_timer(0.5, self._report, clock=steady)
+        self.repeat(0.1, self._input.refresh)
+        self.repeat(0.5, self._report)
 
     def stop(self) -> None:
         """End the worker thread."""
         self._worker.close(timeout=0.7)
 
     def _apply(self, settings: StereoNodeSettings) -> None:
-        from_files = []
-        if settings.calibration:
-            left, right = Path(settings.calibration).expanduser(), settings.right_calibration
-            right_path = Path(right).expanduser() if right else None
-            from_files = [read_calibration(left, right_path, colour=c) for c in (False, True)]
+        given = GivenCalibration(settings)
         earlier = pipeline = self._setup.pipeline if hasattr(self, '_setup') else None
         wanted = PipelineSettings(**PipelineSettings.pick(settings))
         if pipeline is None or pipeline.settings != wanted:
             pipeline = DepthPipeline(wanted, earlier)
             _log.info('running %s', pipeline.estimator)
-        self._setup = _Setup(settings, pipeline, from_files)
+        self._setup = _Setup(settings, pipeline, given)
 
     def _submit(self, pair: MessagePair) -> None:
-        settings = self._setup.settings
-        if pair.calibration or settings.calibration or settings.focal_length:
+        if pair.calibration or self._setup.given:
             self._health.skipped += self._worker.submit(pair)
         else:
             self._health.waiting(self._input.why_no_calibration())
@@ -104,14 +92,7 @@ class StereoNode(PackageNode):
 
     def _decode(self, pair: MessagePair, setup: _Setup) -> StereoFrame:
         left, right = self._decoder(pair.left, pair.right)
-        settings, calibration = setup.settings, pair.calibration
-        if setup.from_files:
-            calibration = setup.from_files[left.ndim == 3]
-        elif focal := settings.focal_length:
-            height, width = left.shape[:2]
-            centre = settings.cx or (width - 1) / 2, settings.cy or (height - 1) / 2
-            rig = StereoRig(focal, focal, *centre, settings.baseline)
-            calibration = StereoCalibration.from_rig(rig)
+        calibration = setup.given(left) if setup.given else pair.calibration
         if calibration is None:
             raise StereoError(
                 'the calibration parameters were cleared, and there is no CameraInfo'

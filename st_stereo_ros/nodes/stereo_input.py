@@ -1,10 +1,11 @@
-"""The stereo node's four input topics."""
+"""The input topics of a stereo camera, or of a single one."""
 
 import dataclasses
 import functools
 import logging
 import time
 from collections.abc import Callable
+from pathlib import PurePosixPath
 from typing import Any
 
 from rclpy.node import Node
@@ -14,10 +15,9 @@ from st_stereo_ros.errors import StereoError
 from st_stereo_ros.geometry.calibration import Camera, StereoCalibration
 from st_stereo_ros.messages import decode
 from st_stereo_ros.nodes.subscription import MatchedSubscription
-from st_stereo_ros.settings import StereoNodeSettings
 from st_stereo_ros.stream.pairing import Pairer
 
-_SIDES = ('left', 'right')
+STEREO_TOPICS = {'left': 'left/image_rect', 'right': 'right/image_rect'}
 _CAMERA_TYPES = {f'sensor_msgs/msg/{name}' for name in ('Image', 'CompressedImage', 'CameraInfo')}
 _QUIET_SECONDS = 2.0
 _log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class MessagePair:
-    """Two image messages that belong together."""
+    """Two image messages that belong together. A single camera's is on both sides."""
 
     left: Any
     right: Any
@@ -37,39 +37,39 @@ class StereoInput:
     """Pairs images, keeps the latest CameraInfo, and can say why no pair is coming.
 
     Attributes:
+        names: What each camera is called.
+        infos: Each camera's latest CameraInfo, or None.
         malformed: How many images were dropped as malformed.
     """
 
     def __init__(
-        self, node: Node, settings: StereoNodeSettings, deliver: Callable[[MessagePair], None]
+        self,
+        node: Node,
+        deliver: Callable[[MessagePair], None],
+        tolerance_seconds: float | None,
+        queue_size: int,
+        topics: dict[str, str] = STEREO_TOPICS,
     ) -> None:
-        self._node, self._deliver = node, deliver
-        limit = round(settings.approximate_sync_tolerance_seconds * 1e9) or None
-        self.pairer: Pairer[Any] = Pairer(
-            limit if settings.approximate_sync else 0, settings.queue_size
-        )
-        self.malformed = 0
-        self._cameras: list[Camera | None] = [None, None]
+        """Subscribe to one or two image `topics`. A tolerance of None wants equal stamps."""
+        self._node, self._deliver, self.names = node, deliver, list(topics)
+        limit = 0 if tolerance_seconds is None else round(tolerance_seconds * 1e9) or None
+        self.pairer: Pairer[Any] = Pairer(limit, queue_size)
+        self.malformed, count = 0, len(topics)
+        self.infos: list[Any] = [None] * count
+        self._cameras: list[Camera | None] = [None] * count
         self._uncalibrated: MessagePair | None = None
-        self._heard = [0.0, 0.0]
-        self._stamps = [0, 0]
-        self._faults = ['', '']
+        self._heard, self._stamps, self._faults = [0.0] * count, [0] * count, [''] * count
         self._paired = 0.0
 
-        def subscribe(kind: type, name: str, receive: Callable) -> list[MatchedSubscription]:
+        def subscribe(kind: type, names: list, receive: Callable) -> list[MatchedSubscription]:
             return [
-                MatchedSubscription(
-                    node,
-                    kind,
-                    f'{side}/{name}',
-                    functools.partial(receive, i),
-                    settings.queue_size,
-                )
-                for i, side in enumerate(_SIDES)
+                MatchedSubscription(node, kind, name, functools.partial(receive, i), queue_size)
+                for i, name in enumerate(names)
             ]
 
-        self._infos = subscribe(CameraInfo, 'camera_info', self._on_info)
-        self.images = subscribe(Image, 'image_rect', self._on_image)
+        beside = [str(PurePosixPath(each).with_name('camera_info')) for each in topics.values()]
+        self._infos = subscribe(CameraInfo, beside, self._on_info)
+        self.images = subscribe(Image, list(topics.values()), self._on_image)
 
     def refresh(self) -> None:
         """Follow publishers that came or went."""
@@ -86,7 +86,7 @@ class StereoInput:
         ]
         if silent:
             return f'{"; ".join(silent)}. {self._topics_seen()}'
-        gap = abs(self._stamps[0] - self._stamps[1]) / 1e6
+        gap = abs(self._stamps[0] - self._stamps[-1]) / 1e6
         return '; '.join(filter(None, self._faults)) or (
             f'no left and right stamps are within {self.pairer.tolerance / 1e6:.1f} ms (the '
             f'latest are {gap:.1f} ms apart): synchronise the cameras, or raise '
@@ -116,11 +116,11 @@ class StereoInput:
         return f'Camera topics seen: {", ".join(seen) or "none"}'
 
     def _calibration(self) -> StereoCalibration | None:
-        left, right = self._cameras
+        left, right = self._cameras[0], self._cameras[-1]
         return StereoCalibration(left, right) if left and right else None
 
     def _on_info(self, side: int, message: CameraInfo) -> None:
-        self._cameras[side] = decode.camera(message)
+        self.infos[side], self._cameras[side] = message, decode.camera(message)
         # A camera's first CameraInfo often comes just after its first images.
         if self._uncalibrated and (calibration := self._calibration()):
             waiting, self._uncalibrated = self._uncalibrated, None
@@ -133,11 +133,12 @@ class StereoInput:
             decode.check_image(message)
         except StereoError as error:
             self.malformed += 1
-            self._faults[side] = f'dropped a {_SIDES[side]} image: {error}'
+            self._faults[side] = f'dropped a {self.names[side]} image: {error}'
             _log.warning(self._faults[side])
             return
         self._faults[side], self._stamps[side] = '', decode.stamp(message)
-        if messages := self.pairer.add(side, self._stamps[side], message):
+        alone = (message, message) if len(self.images) == 1 else None
+        if messages := alone or self.pairer.add(side, self._stamps[side], message):
             self._paired = now
             pair = MessagePair(*messages, self._calibration(), now)
             self._uncalibrated = None if pair.calibration else pair

@@ -46,7 +46,7 @@ class MatchedSubscription:
             self._offers = [
                 publisher.qos_profile
                 for publisher in self._node.get_publishers_info_by_topic(topic)
-                if publisher.topic_type == f'sensor_msgs/msg/{kind.__name__}'
+                if publisher.topic_type.endswith(f'/msg/{kind.__name__}')
             ]
             if self._offers:
                 break
