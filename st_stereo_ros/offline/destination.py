@@ -1,11 +1,12 @@
 """Where output goes, and what may be overwritten there."""
 
 import dataclasses
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from st_stereo_ros.errors import StereoError
-from st_stereo_ros.files import read_yaml
+from st_stereo_ros.files import read_yaml, write_bytes
 
 FILE_LIST = 'stamps.txt'
 FILE_LIST_HEADING = '# st-stereo: the stamp in nanoseconds and the name of each file\n'
@@ -45,6 +46,17 @@ class Destination:
         if not self.is_file:
             for name in _earlier_files(folder):
                 (folder / Path(name).name).unlink(missing_ok=True)
+
+
+def start_file_list(folder: Path) -> None:
+    """Begin the list by which a later run knows this one's files."""
+    write_bytes(folder / FILE_LIST, FILE_LIST_HEADING.encode())
+
+
+def list_file(file: Path, stamp: int) -> None:
+    """Add a file to its folder's list."""
+    with file.with_name(FILE_LIST).open('ab') as listed:
+        listed.write(os.fsencode(f'{stamp} {file.name}\n'))
 
 
 def _earlier_files(folder: Path) -> list[str]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import os
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -21,10 +20,11 @@ from st_stereo_ros.messages import encode
 from st_stereo_ros.messages.depth import MESSAGES, Outputs
 from st_stereo_ros.messages.types import for_bag
 from st_stereo_ros.offline.bag_writer import BagWriter
-from st_stereo_ros.offline.destination import FILE_LIST, FILE_LIST_HEADING, Destination
+from st_stereo_ros.offline.destination import Destination, list_file, start_file_list
 from st_stereo_ros.settings import PlayerSettings, StereoNodeSettings
 from st_stereo_ros.stream.pipeline import DepthFrame
 
+MAX_VIDEO_RATE = 1000  # Frames a second. Matroska counts in milliseconds.
 _VIDEO_ROOM = 4_000_000  # Bytes kept free for a video's last frames and its index.
 _log = logging.getLogger(__name__)
 
@@ -86,7 +86,7 @@ class FileSink:
         self._destination, self._formats, self._dense = destination, formats, dense
         self.count = 0
         if not destination.is_file:
-            write_bytes(destination.path / FILE_LIST, FILE_LIST_HEADING.encode())
+            start_file_list(destination.path)
 
     def write(self, index: int, frame: StereoFrame, result: DepthFrame) -> None:
         """Write a pair's files."""
@@ -101,8 +101,7 @@ class FileSink:
                 write(path, shown)
                 continue
             write(file := path / f'{frame.name or f"{index:06}"}{suffix}', shown)
-            with (path / FILE_LIST).open('ab') as listed:
-                listed.write(os.fsencode(f'{frame.stamp} {file.name}\n'))
+            list_file(file, frame.stamp)
         self.count += 1
 
     def close(self) -> None:
@@ -119,13 +118,16 @@ class VideoSink:
         self.count = 0
 
     def write(self, index: int, frame: StereoFrame, result: DepthFrame) -> None:
-        """Add a picture."""
+        """Add a pair's picture."""
+        colours = colourise(result.disparity, result.valid, result.disparity_limits[1])
+        self.add(frame.stamp, np.vstack([to_rgb(result.image), colours]))
+
+    def add(self, stamp: int, rgb: np.ndarray) -> None:
+        """Add any picture."""
         # OpenCV hides failed writes, and an MP4 file without its index does not play.
         if shutil.disk_usage(self._path.parent).free < _VIDEO_ROOM:
             raise StereoError(f'cannot write {self._path}: No space left on device')
-        colours = colourise(result.disparity, result.valid, result.disparity_limits[1])
-        picture = cv2.cvtColor(np.vstack([to_rgb(result.image), colours]), cv2.COLOR_RGB2BGR)
-        self._waiting.append((frame.stamp, picture))
+        self._waiting.append((stamp, cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR)))
         if self._video or len(self._waiting) > 1:
             self._flush()
 
@@ -146,8 +148,10 @@ class VideoSink:
         waiting, self._waiting = self._waiting, []
         if not self._video:
             period, (height, width, _) = waiting[-1][0] - waiting[0][0], waiting[0][1].shape
-            rate = round(SECOND / (period if SECOND / 250 <= period <= SECOND else PERIOD), 1)
-            self._size = width + width % 2, height  # The codec wants even sides.
+            rate = round(
+                SECOND / (period if SECOND / MAX_VIDEO_RATE <= period <= SECOND else PERIOD), 1
+            )
+            self._size = width + width % 2, height + height % 2  # The codec wants even sides.
             name, codec = str(self._path.absolute()), cv2.VideoWriter.fourcc(*'mp4v')
             video = cv2.VideoWriter(name, cv2.CAP_FFMPEG, codec, rate, self._size)
             if not video.isOpened():

@@ -93,13 +93,13 @@ def _read_ahead(source: Source) -> Iterator[StereoFrame]:
 
 
 @contextlib.contextmanager
-def _progress(source: Source, name: str) -> Iterator[tqdm]:
+def _progress(source: Source, name: str, unit: str) -> Iterator[tqdm]:
     watched = sys.stderr.isatty()
     seconds = 0.2 if watched else 10  # A log gets a line now and then.
     options: dict[str, Any] = {'mininterval': seconds, 'delay': seconds, 'leave': not watched}
     with (
         logging_redirect_tqdm() if watched else contextlib.nullcontext(),
-        tqdm(None, name, source.count, unit='pair', **options) as bar,
+        tqdm(None, name, source.count, unit=unit, **options) as bar,
     ):
         yield bar
 
@@ -109,10 +109,12 @@ def transfer(
     work: Callable[[StereoFrame], Any],
     destination: Destination,
     sinks: Sequence[Callable[[], Sink]],
+    unit: str = 'pair',
 ) -> str:
     """Write what `work` makes of every pair, and return a summary.
 
-    A pair that `work` refuses with a StereoError is left out, and the others go on.
+    A pair that `work` refuses with a StereoError is left out, and the others go on. Messages
+    call what they count a `unit`.
 
     Raises:
         StereoError: If any pair is missing from the output. It says what the output holds.
@@ -123,10 +125,12 @@ def transfer(
 
     def holds() -> str:
         count = writing.count
-        return f'{path} holds {count} pair{"s" * (count != 1)}' if count else 'nothing was written'
+        return (
+            f'{path} holds {count} {unit}{"s" * (count != 1)}' if count else 'nothing was written'
+        )
 
     try:
-        with contextlib.closing(writing), _progress(source, path.name) as bar:
+        with contextlib.closing(writing), _progress(source, path.name, unit) as bar:
             for index, frame in enumerate(_read_ahead(source)):
                 try:
                     result = work(frame)
@@ -143,11 +147,12 @@ def transfer(
                 'left out %d image(s) with no partner from the other camera', source.unpaired
             )
         if refused:
-            raise StereoError(f'refused {refused} pair(s): {reason}' if started else reason)
+            raise StereoError(f'refused {refused} {unit}(s): {reason}' if started else reason)
         if source.unreadable:
-            raise StereoError(f'{source.unreadable} pair(s) of {source.paths[0]} are malformed')
+            raise StereoError(f'{source.unreadable} {unit}(s) of {source.paths[0]} are malformed')
         if not started:
-            raise StereoError(f'{source.paths[0]} has no left and right frames that pair')
+            lacks = 'left and right frames that pair' if unit == 'pair' else f'{unit}s'
+            raise StereoError(f'{source.paths[0]} has no {lacks}')
     except (StereoError, OSError) as error:
         raise StereoError(f'{error}; {holds()}') from error
     except KeyboardInterrupt:
