@@ -1,4 +1,4 @@
-"""Score the model and tuned SGBM on KITTI, Middlebury, ETH3D or TartanAir, or try its safety."""
+"""Score stereo or interpolation on public benchmarks beside a baseline, or try its safety."""
 
 import argparse
 import json
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from st_stereo_ros.cli.common import add_estimator_options, print_table
 from st_stereo_ros.errors import StereoError
-from st_stereo_ros.settings import EstimatorSettings
+from st_stereo_ros.settings import EstimatorSettings, InterpolatorSettings
 
 EXAMPLE = '~/data/kitti2015 ~/data/MiddEval3 --quality fast'
 
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         '--frames',
         type=int,
         default=20,
-        help='Pairs from the start of each odometry or TartanAir clip. Default: %(default)s.',
+        help='Pairs from the start of each clip or frame sequence. Default: %(default)s.',
     )
     parser.add_argument(
         '--no-cuts', action='store_true', help='Skip scene cuts, which cost two pairs a scene.'
@@ -45,6 +45,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=1000,
         help='Frames in each of their three long runs. Default: %(default)s.',
     )
+    parser.add_argument(
+        '--interpolation',
+        action='store_true',
+        help='Score interpolation, on Middlebury, UCF101, Vimeo90K, TartanAir or any folder of '
+        'frames. This is the default for --model dain-live.',
+    )
+    parser.add_argument(
+        '--ablations', action='store_true', help='Add hard projection and bilinear warping to it.'
+    )
     parser.add_argument('--json', action='store_true', help='Print JSON, with every scene.')
     add_estimator_options(parser)
 
@@ -60,6 +69,9 @@ def run(options: argparse.Namespace) -> None:
     for name, least in {'frames': 2, 'safety_scenes': 1, 'drift_frames': 1}.items():
         if (value := getattr(options, name)) < least:
             raise StereoError(f'--{name.replace("_", "-")} must be at least {least}, not {value}')
+    if options.interpolation or options.ablations or options.model == 'dain-live':
+        _interpolation(options)
+        return
     if not options.folders and (options.maps or options.split or not options.safety):
         raise StereoError('name a folder of benchmarks; only --safety works without one')
     benchmarks = [
@@ -79,11 +91,29 @@ def run(options: argparse.Namespace) -> None:
         safety = safety_report(estimator, benchmarks, options.safety_scenes, options.drift_frames)
         report['safety'] = safety
         tables |= safety_tables(safety)
-    if options.json:
+    _print(report, tables, options.json)
+
+
+def _interpolation(options: argparse.Namespace) -> None:
+    from st_stereo_ros.data.triplets import find_triplets
+    from st_stereo_ros.evaluation.interpolation import interpolation_report, interpolation_tables
+
+    if options.model not in ('dain-live', EstimatorSettings.model):
+        raise StereoError(f'interpolation is scored for dain-live only, not {options.model}')
+    if not options.folders or options.maps or options.split or options.safety:
+        raise StereoError('interpolation needs a folder, and has no --maps, --split or --safety')
+    sets = [each for folder in options.folders for each in find_triplets(folder, options.frames)]
+    settings = InterpolatorSettings(**InterpolatorSettings.pick(options))
+    report = interpolation_report(sets, settings, options.ablations)
+    _print(report, interpolation_tables(report), options.json)
+
+
+def _print(report: dict, tables: dict[str, list[dict[str, str]]], as_json: bool) -> None:
+    if as_json:
         plain = json.loads(json.dumps(report), parse_constant=lambda _: None)  # JSON has no NaN.
         print(json.dumps(plain, indent=1))
         return
-    print(estimator)
+    print(report['model'])
     for title, rows in tables.items():
         if rows:
             print(f'\n{title}\n')
