@@ -1,5 +1,6 @@
 """The losses and gradients of one batch. A GPU replays them from recorded graphs."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,20 +8,28 @@ import torch
 from torch import Tensor
 
 from st_stereo_ros.runtime import graphs
+from st_stereo_ros.training import processes
 
 Batch = dict[str, Any]
-_MAX_NORM = 3
 
 
 class Gradients:
-    """Leaves each batch's clipped gradients on the parameters, or zeros if they are not finite."""
+    """Leaves each batch's clipped gradients on the parameters, or zeros if they are not finite.
+
+    Under torchrun they are the mean over the processes. All lie in one flat tensor, which is
+    reduced after the graph's replay; DistributedDataParallel's hooks would fire inside it.
+    """
 
     def __init__(
         self,
         losses: Callable[[Batch], dict[str, Tensor]],
         parameters: list[Tensor],
         mixed_precision: bool,
+        *,
+        max_norm: float = 3,
+        recorded: bool = True,
     ) -> None:
+        self._max_norm, self._recorded = max_norm, recorded
         self._losses, self._parameters, self._mixed = losses, parameters, mixed_precision
         self._device = parameters[0].device
         self._pool = torch.cuda.graph_pool_handle() if self._device.type == 'cuda' else None
@@ -44,10 +53,13 @@ class Gradients:
             self._inputs[name].copy_(batch[name], non_blocking=True)
         key = tuple(options.items())
         if key not in self._replays:
-            self._replays[key] = graphs.capture(
-                lambda: self._compute(self._inputs | options), self._device, self._pool
+            work = functools.partial(self._compute, self._inputs | options)
+            self._replays[key] = (
+                graphs.capture(work, self._device, self._pool) if self._recorded else work
             )
         self._replays[key]()
+        processes.average(self._flat)
+        self._flat.mul_((self._max_norm / self._flat.norm()).clamp(max=1)).nan_to_num_(0, 0, 0)
         return {name: loss.clone() for name, loss in self._outputs.items()}
 
     def _compute(self, batch: Batch) -> None:
@@ -56,7 +68,6 @@ class Gradients:
             losses = self._losses(batch)
         self._flat.zero_()
         torch.stack(list(losses.values())).sum().backward()
-        self._flat.mul_((_MAX_NORM / self._flat.norm()).clamp(max=1)).nan_to_num_(0, 0, 0)
         for name, loss in losses.items():
             self._outputs.setdefault(name, torch.zeros((), device=self._device)).copy_(
                 loss.detach()

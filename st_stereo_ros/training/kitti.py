@@ -5,13 +5,14 @@ from pathlib import Path
 import numpy as np
 
 from st_stereo_ros.data import images
+from st_stereo_ros.data.scene_flow import KITTI_LICENCE
 from st_stereo_ros.errors import StereoError
 from st_stereo_ros.files import read_text
 from st_stereo_ros.geometry.images import to_grey
 from st_stereo_ros.training.batches import Sample, record_pair
 from st_stereo_ros.training.losses import UNKNOWN
 
-LICENCE = 'CC BY-NC-SA 3.0'
+LICENCE = KITTI_LICENCE
 
 
 class KittiCrops:

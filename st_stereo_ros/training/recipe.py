@@ -8,6 +8,7 @@ from st_stereo_ros.errors import StereoError
 from st_stereo_ros.files import read_yaml
 
 _SHIPPED = Path(__file__).parent / 'recipes'
+_WARM_UP_STEPS = 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +28,13 @@ class Recipe:
     workers: int = 0
     precision: str = 'auto'
     seed: int = 0
+    optimiser: str = 'muon'
+    halvings: str = ''
+    epoch_steps: int = 35
+    # Only the `thesis` objective reads these.
+    disparity_range: int = 192
+    validation: int = 20
+    scenes: int = 200
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -35,10 +43,21 @@ class Recipe:
             if field.type is not str and not (value > 0 or (may_be_zero and value == 0)):
                 limit = 'zero or more' if may_be_zero else 'above zero'
                 raise StereoError(f'{field.name} must be {limit}, not {value}')
-        if self.height % 32 or self.width % 32:
+        if self.objective != 'thesis' and (self.height % 32 or self.width % 32):
             raise StereoError('height and width must be multiples of 32')
         if self.precision not in ('auto', 'fp32', 'bf16'):
             raise StereoError(f'precision must be auto, fp32 or bf16, not {self.precision!r}')
+        if self.optimiser not in ('muon', 'adam'):
+            raise StereoError(f'optimiser must be muon or adam, not {self.optimiser!r}')
+        if not all(epoch.isdecimal() for epoch in self.halvings.split()):
+            raise StereoError(f'halvings must be epochs, as in 30 50 300, not {self.halvings!r}')
+
+    def rate_share(self, step: int) -> float:
+        """Return the share of the learning rate to use after `step` steps."""
+        if self.halvings:
+            return 0.5 ** sum(step >= int(e) * self.epoch_steps for e in self.halvings.split())
+        remaining = (self.steps - step) / max(self.decay_share * self.steps, 1)
+        return min((step + 1) / _WARM_UP_STEPS, remaining, 1)
 
 
 def shipped_recipes() -> dict[str, Path]:
