@@ -133,6 +133,17 @@ def test_detail_that_the_match_lacks_is_doubted():
     assert not confidence[60:140, 120:160].any() and confidence[:, 180:].all()
 
 
+@pytest.mark.parametrize('period', [9, 23, 40, 50.5, 90])
+def test_exact_stripes_are_doubted_and_other_texture_is_not(period):
+    rng = np.random.default_rng(0)
+    image = cv2.GaussianBlur(rng.uniform(0, 255, (130, 900)), (0, 0), 1)
+    image[:, 300:700] = 110 + 50 * np.tanh(3 * np.sin(2 * np.pi * np.arange(400) / period))
+    image = (image + rng.normal(0, 1.5, image.shape)).astype(np.uint8)
+    confidence = np.ones(image.shape, np.float32)
+    doubt_blank_regions(image, image, 0 * confidence, confidence)
+    assert not confidence[:, 320:660].any() and confidence[:, :220].all()
+
+
 @pytest.mark.parametrize('seed', range(5))
 def test_thinning_keeps_one_real_point_per_voxel(seed):
     rng = np.random.default_rng(seed)

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from st_stereo_ros.geometry.images import to_grey
+from st_stereo_ros.geometry.stripes import repeating_cells
 
 MIN_DISPARITY = 0.5  # Below this, the error of a match is as large as the disparity itself.
 _EDGE_STEP = 1.0  # Pixels of disparity between neighbours that always count as one surface.
@@ -25,10 +26,11 @@ def doubt_blank_regions(
 ) -> None:
     """Zero the confidence, in place, where the images cannot have shown what the network says.
 
-    That is wherever either view is blank or dark for 40 px around, and wherever the left view has
-    detail that its match lacks, as an obstacle nearer than the range has before a bare wall.
+    That is wherever either view is blank or dark for 40 px around, on exact stripes, and
+    wherever the left view has detail that its match lacks, as an obstacle nearer than the range
+    has before a bare wall.
     """
-    (in_left, detail), (in_right, right_detail) = _texture(left), _texture(right)
+    (in_left, detail), (in_right, right_detail) = _texture(left, True), _texture(right, False)
     columns = np.arange(in_left.shape[1]) - (disparity[::4, ::4] / 4 + 0.5).astype(np.intp)
     matches = np.maximum(columns, 0) + np.arange(0, columns.size, columns.shape[1])[:, None]
     measured = in_left & in_right.take(matches)
@@ -37,7 +39,7 @@ def doubt_blank_regions(
         np.copyto(confidence, 0, where=_to_pixels(~measured, confidence.shape))
 
 
-def _texture(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _texture(image: np.ndarray, stripes: bool) -> tuple[np.ndarray, np.ndarray]:
     """Return, for each 4x4 cell, whether there is anything to match around, and local variance."""
     height, width = image.shape[:2]
     whole = cv2.copyMakeBorder(to_grey(image), 0, -height % 4, 0, -width % 4, cv2.BORDER_REPLICATE)
@@ -45,11 +47,16 @@ def _texture(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     steps = cv2.morphologyEx(samples, cv2.MORPH_GRADIENT, np.ones((1, 2), np.uint8)) > 2
     usable = cv2.blur(steps.astype(np.float32), _TEXTURE_WINDOW) >= _TEXTURE_SHARE
     usable &= cv2.blur(samples, _TEXTURE_WINDOW) >= _DARK
-    for _ in range(2):  # Halving is the fast case.
-        whole = cv2.resize(whole, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    cells = whole.astype(np.float32)
+    half = _halve(whole)
+    if stripes:
+        usable &= ~repeating_cells(half)
+    cells = _halve(half).astype(np.float32)
     cells -= cv2.blur(cells, _DETAIL_WINDOW)
     return usable, cv2.blur(cells * cells, _DETAIL_WINDOW)
+
+
+def _halve(image: np.ndarray) -> np.ndarray:
+    return cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
 
 
 def _to_pixels(cells: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -1,0 +1,48 @@
+"""Finds patterns that repeat exactly along a row.
+
+They match equally well at every period, and the true match may lie beyond the range. The network
+then picks one that is too far, and is sure of it.
+"""
+
+import cv2
+import numba
+import numpy as np
+
+_ROWS, _COLUMNS = 4, 8  # The cells of 4x4 px in a block.
+_BLOCK = 2 * _COLUMNS  # Its width in samples of 2 px.
+_SPAN = 3  # Blocks in a window.
+_PERIODS = 4, 64  # In samples.
+_MISFIT = 0.12  # The share of a window's edges that may fail to repeat.
+_CONTRAST = 2  # The mean step, in grey levels, below which a window has no pattern.
+
+
+def repeating_cells(half: np.ndarray) -> np.ndarray:
+    """Take a uint8 image at half size with even sides; return the mask of its 2x2 cells."""
+    height, width = half.shape
+    rows = cv2.resize(half, (width, -(-height // (2 * _ROWS))), interpolation=cv2.INTER_AREA)
+    blocks = _repeating_blocks(np.diff(rows.astype(np.int16), append=rows[:, -1:]))
+    return blocks.repeat(_ROWS, 0).repeat(_COLUMNS, 1)[: height // 2, : width // 2]
+
+
+@numba.njit(cache=True, nogil=True)
+def _repeating_blocks(steps: np.ndarray) -> np.ndarray:
+    height, width = steps.shape
+    found = np.zeros((height, -(-width // _BLOCK)), np.bool_)
+    size = _SPAN * _BLOCK
+    for y in range(height):
+        for start in range(0, width - size - _PERIODS[0], _BLOCK):
+            window, edges = steps[y, start : start + size], 0
+            for step in window:
+                edges += abs(step)
+            if edges < _CONTRAST * size:
+                continue
+            for period in range(_PERIODS[0], min(_PERIODS[1], width - size - start) + 1):
+                later, misfit = steps[y, start + period : start + period + size], 0
+                for x in range(size):
+                    misfit += abs(window[x] - later[x])
+                if misfit < 2 * _MISFIT * edges:
+                    # One block more on each side covers the ends of the pattern.
+                    first, last = start // _BLOCK - 1, (start + period + size) // _BLOCK + 1
+                    found[y, max(first, 0) : last] = True
+                    break
+    return found
