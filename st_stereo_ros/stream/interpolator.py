@@ -150,5 +150,5 @@ class FrameInterpolator:
                 raise StereoError(f'depth or disparity must be two maps of {first.shape[:2]}')
             maps = [np.asarray(each, np.float32) for each in given]
             maps = [np.where((m > 0) & (m < np.inf), m, np.float32(np.nan)) for m in maps]
-            maps = maps if depth is None else [1 / each for each in maps]
+            maps = maps if depth is None else [np.reciprocal(each) for each in maps]
         return Interval(self._runtime, (first, second), maps)
