@@ -26,11 +26,12 @@ class SceneBatches(torch.utils.data.Dataset):
     def __init__(
         self,
         recipe: Recipe,
-        render: Callable[[Scene], Sample],
-        record: Callable[[Sample, np.random.Generator, int], Sample],
+        render: Callable[[Scene], Sample] | None,
+        record: Callable[[Sample, np.random.Generator, int], Sample] | None,
         real: Callable[[np.random.Generator], Sample] | None = None,
         real_share: float = 0,
     ) -> None:
+        assert render and record, 'this objective learns from a split'
         self._recipe, self._record = recipe, record
         self._real, self._real_share = real, real_share
 

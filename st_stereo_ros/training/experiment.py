@@ -51,7 +51,7 @@ def _disparities(model: Any, batch: dict[str, Any]) -> Tensor:
         )
 
     now, other = ([prepared(batch[side][:, i]) for side in ('left', 'right')] for i in (0, 1))
-    state = None
+    state: tuple[Tensor, ...] | None = None
     if isinstance(model, TruthFed):
         state = (functional.pad(batch['disparity'][:, 1:].nan_to_num(), padding),)
     elif isinstance(model, Concatenated):

@@ -76,7 +76,8 @@ class Trainer:
             weight.requires_grad_(name.split('.')[0] in self._objective.parts)
         layers.use_channels_last(self.model)
         self._learning = {n: w for n, w in self.model.named_parameters() if w.requires_grad}
-        learning, adam = list(self._learning.values()), recipe.optimiser == 'adam'
+        learning: list[Tensor] = list(self._learning.values())
+        adam = recipe.optimiser == 'adam'
         self._optimisers: list[torch.optim.Optimizer] = (
             [
                 torch.optim.AdamW(
@@ -173,7 +174,6 @@ class Trainer:
         recipe, objective = dataclasses.replace(self.recipe, seed=seed), self._objective
         if self._split:
             return CropBatches(recipe, self._split)
-        assert objective.render and objective.record
         return SceneBatches(
             recipe, objective.render, objective.record, self._real, objective.real_share
         )
