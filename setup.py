@@ -8,6 +8,7 @@ from setuptools import find_packages, setup
 
 NAME = 'st_stereo_ros'
 ROS_WHEELS = ('rclpy[fastrtps]', 'stereo-msgs', 'diagnostic-msgs', 'std-srvs')
+THESIS = ['matplotlib', 'scipy']
 EXPORT = ['onnx', 'onnxruntime']
 HAS_ROS_WHEELS = 'sys_platform == "linux" and platform_machine == "x86_64"'
 
@@ -36,7 +37,17 @@ setup(
     extras_require={
         'ros': [f'ros-jazzy-{name}; {HAS_ROS_WHEELS}' for name in ROS_WHEELS],
         'export': EXPORT,
-        'dev': [*EXPORT, 'mypy', 'pytest', 'pytest-timeout', 'ruff', 'types-PyYAML', 'types-tqdm'],
+        'thesis': [*THESIS, 'torchvision'],
+        'dev': [
+            *EXPORT,
+            *THESIS,
+            'mypy',
+            'pytest',
+            'pytest-timeout',
+            'ruff',
+            'types-PyYAML',
+            'types-tqdm',
+        ],
         'test': ['pytest'],  # colcon looks here to choose the test runner.
     },
     entry_points={

@@ -7,6 +7,7 @@ import torch
 from st_stereo_ros.data.synthetic.scene import rotation_matrices
 from st_stereo_ros.models import create_model, layers, rigid
 from st_stereo_ros.models.flow import local_correlation
+from st_stereo_ros.models.fusion import Tone
 from st_stereo_ros.models.matching import CostVolume, LookUp
 from st_stereo_ros.models.stereo import ConvexMix
 from st_stereo_ros.runtime.cpu import KERNELS
@@ -39,6 +40,7 @@ def test_cpu_kernels_equal_torch(seed):
         (CostVolume, (left, right, levels)),
         (LookUp, (torch.randn(1, height, width, levels), disparities, 2)),
         (ConvexMix, (disparities, weights)),
+        (Tone, (torch.randint(256, (1, 1, 4 * height, 4 * width), dtype=torch.uint8),)),
     ):
         torch.testing.assert_close(
             KERNELS[module]()(*inputs), module()(*inputs), atol=1e-4, rtol=0

@@ -6,18 +6,32 @@ import sys
 from typing import NoReturn
 
 from st_stereo_ros import __version__
-from st_stereo_ros.cli import bench, convert, demo, evaluate, export, run, train
+from st_stereo_ros.cli import (
+    adapt,
+    bench,
+    convert,
+    crossval,
+    demo,
+    evaluate,
+    export,
+    interpolate,
+    run,
+    train,
+)
 from st_stereo_ros.cli.common import print_error
 from st_stereo_ros.errors import StereoError
 
 _SUBCOMMANDS = {
     'demo': demo,
     'run': run,
+    'interpolate': interpolate,
     'convert': convert,
     'evaluate': evaluate,
     'export': export,
     'bench': bench,
     'train': train,
+    'crossval': crossval,
+    'adapt': adapt,
 }
 
 

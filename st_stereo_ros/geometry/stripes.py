@@ -20,24 +20,24 @@ def repeating_cells(half: np.ndarray) -> np.ndarray:
     """Take a uint8 image at half size with even sides; return the mask of its 2x2 cells."""
     height, width = half.shape
     rows = cv2.resize(half, (width, -(-height // (2 * _ROWS))), interpolation=cv2.INTER_AREA)
-    blocks = _repeating_blocks(np.diff(rows.astype(np.int16), append=rows[:, -1:]))
+    blocks = _repeating_blocks(np.diff(rows.astype(np.float32), append=rows[:, -1:]))
     return blocks.repeat(_ROWS, 0).repeat(_COLUMNS, 1)[: height // 2, : width // 2]
 
 
-@numba.njit(cache=True, nogil=True)
+@numba.njit(cache=True, nogil=True, fastmath=True)
 def _repeating_blocks(steps: np.ndarray) -> np.ndarray:
     height, width = steps.shape
     found = np.zeros((height, -(-width // _BLOCK)), np.bool_)
     size = _SPAN * _BLOCK
     for y in range(height):
         for start in range(0, width - size - _PERIODS[0], _BLOCK):
-            window, edges = steps[y, start : start + size], 0
+            window, edges = steps[y, start : start + size], np.float32(0)
             for step in window:
                 edges += abs(step)
             if edges < _CONTRAST * size:
                 continue
             for period in range(_PERIODS[0], min(_PERIODS[1], width - size - start) + 1):
-                later, misfit = steps[y, start + period : start + period + size], 0
+                later, misfit = steps[y, start + period :], np.float32(0)
                 for x in range(size):
                     misfit += abs(window[x] - later[x])
                 if misfit < 2 * _MISFIT * edges:

@@ -60,7 +60,9 @@ def _halve(image: np.ndarray) -> np.ndarray:
 
 
 def _to_pixels(cells: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    return cells.repeat(4, 1).repeat(4, 0)[: shape[0], : shape[1]].view(bool)
+    # Four equal bytes are one number, which is far quicker than repeating along a row.
+    rows = (cells.astype(np.uint32) * 0x01010101).view(bool)
+    return rows.repeat(4, 0)[: shape[0], : shape[1]]
 
 
 def valid_pixels(

@@ -19,17 +19,25 @@ class Looks(nn.Conv2d):
     def __init__(self) -> None:
         super().__init__(HIDDEN, LOOKS, 1)
 
-    def forward(self, context: Tensor, image: Tensor) -> Tensor:  # type: ignore[override]
-        """Return float32 Bx(LOOKS+1)xHxW. The last channel is the image's local contrast."""
-        with torch.autocast(image.device.type, enabled=False):
-            # Convolutions, as a graph runtime pools one channel ten times more slowly.
-            taps = (torch.arange(8, device=image.device) - 3.5).abs().lt(2).add(1) / 12
-            padded = functional.pad(image.float(), (2,) * 4, mode='replicate')
-            grey = functional.conv2d(padded, (taps * taps[:, None])[None, None], stride=4)
-            around = functional.pad(grey, (3,) * 4, mode='replicate')
-            around = functional.conv2d(around, grey.new_full((1, 1, 7, 7), 1 / 49))
-            tone = layers.squash(grey - around, 12)
+    def forward(self, context: Tensor, tone: Tensor) -> Tensor:  # type: ignore[override]
+        """Return float32 Bx(LOOKS+1)xHxW, whose last channel is the tone."""
         return torch.cat([super().forward(context).float(), tone], 1).contiguous()
+
+
+class Tone(nn.Module):
+    """Gives each cell's local contrast, by which two frames are aligned."""
+
+    TAPS = tuple(tap / 12 for tap in (1, 1, 2, 2, 2, 2, 1, 1))
+    WINDOW, SCALE = 7, 12
+
+    def forward(self, image: Tensor) -> Tensor:
+        """Turn Bx1x4Hx4W grey levels into float32 Bx1xHxW in -1..1."""
+        # These three means amount to `TAPS` along each axis.
+        padded = functional.pad(image.float(), (2,) * 4, mode='replicate')
+        halved = functional.avg_pool2d(functional.avg_pool2d(padded, 2), 3, 1)
+        grey = functional.avg_pool2d(halved, 2)
+        around = functional.pad(grey, (self.WINDOW // 2,) * 4, mode='replicate')
+        return layers.squash(grey - functional.avg_pool2d(around, self.WINDOW, 1), self.SCALE)
 
 
 class Warper(nn.Module):

@@ -53,6 +53,7 @@ class StsLive(nn.Module):
         self.convex_mix = stereo.ConvexMix()
         self.pyramid = flow.FlowPyramid(stereo.HIDDEN)
         self.tracker = flow.FlowDecoder()
+        self.tone = fusion.Tone()
         self.looks = fusion.Looks()
         self.warper = fusion.Warper()
         self.selector = fusion.Selector()
@@ -127,7 +128,7 @@ class StsLive(nn.Module):
 
     def describe(self, context: Tensor, left: Tensor) -> State:
         """Return what a frame is recognised by: its looks and three pyramid levels."""
-        return self.looks(context, left), *self.pyramid(context)
+        return self.looks(context, self.tone(left)), *self.pyramid(context)
 
     def fuse(
         self,

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from st_stereo_ros.geometry.images import to_grey
+from st_stereo_ros.models.fusion import Tone
 from st_stereo_ros.models.matching import LEVELS_PER_BIN, CostVolume, LookUp
 from st_stereo_ros.models.stereo import ConvexMix
 from st_stereo_ros.runtime import kernels
@@ -41,10 +42,22 @@ class _ConvexMix(nn.Module):
         return torch.from_numpy(maps[None, :, 2:-2, 2:-2])
 
 
+class _Tone(nn.Module):
+    def forward(self, image: Tensor) -> Tensor:
+        taps, edge = np.array(Tone.TAPS, np.float32), cv2.BORDER_REPLICATE
+        grey = cv2.sepFilter2D(
+            image.numpy()[0, 0], cv2.CV_32F, taps, taps, anchor=(2, 2), borderType=edge
+        )
+        grey = np.ascontiguousarray(grey[::4, ::4])
+        grey -= cv2.blur(grey, (Tone.WINDOW,) * 2, borderType=edge)
+        return torch.from_numpy(grey / (np.abs(grey) + Tone.SCALE))[None, None]
+
+
 KERNELS: dict[type, type[nn.Module]] = {
     CostVolume: _CostVolume,
     LookUp: _LookUp,
     ConvexMix: _ConvexMix,
+    Tone: _Tone,
 }
 
 

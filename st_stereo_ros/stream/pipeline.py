@@ -17,9 +17,9 @@ from st_stereo_ros.geometry.near import find_too_close
 from st_stereo_ros.geometry.rig import StereoRig
 from st_stereo_ros.geometry.validity import MIN_DISPARITY, RANGE_MARGIN
 from st_stereo_ros.settings import EstimatorSettings, PipelineSettings
+from st_stereo_ros.stream import stamps
 from st_stereo_ros.stream.estimator import StereoEstimator, StereoResult
 
-_MAX_GAP = 1_000_000_000  # Nanoseconds after which the previous pair says nothing.
 _CHECK_EVERY = 20  # Frames between checks of a pair that was found sound.
 _SUSPECT_FALL = 0.8  # A valid share that falls to this much of the last calls for a check at once.
 _log = logging.getLogger(__name__)
@@ -79,9 +79,7 @@ class DepthPipeline:
         """
         previous, self._stamp = self._stamp, frame.stamp
         try:
-            return self._process(
-                frame, previous is not None and 0 < frame.stamp - previous <= _MAX_GAP
-            )
+            return self._process(frame, stamps.follows(previous, frame.stamp))
         except BaseException:
             self.reset()
             raise
