@@ -106,7 +106,7 @@ def _fitting(square: Tensor, tolerance: float) -> Tensor:
 
 
 def _solve(equations: Tensor, weights: Tensor, trust: Tensor) -> Tensor:
-    """Solve Bx13xM equations by weighted least squares. The ridge grows with the sum of `trust`."""
+    """Solve Bx13xM equations by weighted least squares, with a ridge that grows with `trust`."""
     normal = (equations[:, :12] * weights) @ equations.transpose(1, 2)
     normal = normal / (trust.sum(2, keepdim=True) + 1e-3)
     return _eliminate(normal + _RIDGE * torch.eye(12, 13, device=equations.device))
