@@ -49,7 +49,7 @@ class _Tone(nn.Module):
             image.numpy()[0, 0], cv2.CV_32F, taps, taps, anchor=(2, 2), borderType=edge
         )
         grey = np.ascontiguousarray(grey[::4, ::4])
-        grey -= cv2.blur(grey, (Tone.WINDOW,) * 2, borderType=edge)
+        grey = cv2.subtract(grey, cv2.blur(grey, (Tone.WINDOW,) * 2, borderType=edge))
         return torch.from_numpy(grey / (np.abs(grey) + Tone.SCALE))[None, None]
 
 
