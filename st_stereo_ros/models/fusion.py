@@ -61,7 +61,9 @@ class Warper(nn.Module):
         with torch.autocast(flow.device.type, enabled=False):
             height, width = disparity.shape[2:]
             flow, reliability = layers.enlarge(flow).split([2, 1], 1)
-            (looks, tone), (old_looks, old_tone) = (x.split(LOOKS, 1) for x in (looks, old_looks))
+            (looks, tone), (old_looks, old_tone) = (
+                x.split([LOOKS, 1], 1) for x in (looks, old_looks)
+            )
             confidence, old_confidence = certainty.sigmoid(), old_certainty.sigmoid()
             old = [old_disparity, old_disparity * old_disparity, old_confidence, old_looks]
             memory = torch.cat(old, 1)

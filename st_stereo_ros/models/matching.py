@@ -28,9 +28,10 @@ class CostVolume(nn.Module):
         """
         ahead = -FIRST_DISPARITY // LEVEL_STEP
         right = functional.pad(unit_length(right, 3), (0, 0, levels - 1 - ahead, ahead)).mT
-        strips = []
-        for index, strip in enumerate(unit_length(left, 3).split(_STRIP, 2)):
-            cells, start = strip.shape[2], 2 * index * _STRIP
+        left, strips = unit_length(left, 3), []
+        for first in range(0, left.shape[2], _STRIP):  # ONNX export mistakes an uneven `split`.
+            strip = left[:, :, first : first + _STRIP]
+            cells, start = strip.shape[2], 2 * first
             span = 2 * cells + levels - 2
             scores = (strip @ right[..., start : start + span]).flatten(2)
             # Rows read two longer than they are shear the wanted band into the first columns.
