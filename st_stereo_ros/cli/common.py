@@ -56,6 +56,11 @@ def parse_size(text: str) -> tuple[int, int]:
     return width, height
 
 
+def add_inputs(parser: argparse.ArgumentParser, description: str) -> None:
+    """Add the paths to read."""
+    parser.add_argument('inputs', nargs='+', type=user_path, metavar='INPUT', help=description)
+
+
 def add_output_options(parser: argparse.ArgumentParser, description: str) -> None:
     """Add --output and --overwrite."""
     parser.add_argument('--output', '-o', type=user_path, required=True, help=description)

@@ -11,12 +11,9 @@ EXAMPLE = '~/kitti/2011_09_26/2011_09_26_drive_0009_sync --output drive_0009'
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Describe the options."""
-    parser.add_argument(
-        'inputs',
-        nargs='+',
-        type=common.user_path,
-        metavar='INPUT',
-        help='A KITTI or EuRoC folder, or any other one recording that `run` reads.',
+    common.add_inputs(
+        parser,
+        'A KITTI or EuRoC folder, or any other one recording that `run` reads.',
     )
     common.add_output_options(parser, 'The folder that becomes the bag.')
     parser.add_argument(

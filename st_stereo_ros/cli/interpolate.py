@@ -13,12 +13,9 @@ _VIDEOS = ('.mp4', '.mkv', '.avi')
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Describe the options."""
-    parser.add_argument(
-        'inputs',
-        nargs='+',
-        type=common.user_path,
-        metavar='INPUT',
-        help='Two or more images, or one folder of them, video or bag.',
+    common.add_inputs(
+        parser,
+        'Two or more images, or one folder of them, video or bag.',
     )
     common.add_output_options(
         parser, f'A folder, a video ({", ".join(_VIDEOS)}), or one .png between two images.'

@@ -16,12 +16,9 @@ _FILE_FORMATS = {'.png': 'png', '.pfm': 'pfm', '.ply': 'ply'} | dict.fromkeys(
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Describe the options."""
-    parser.add_argument(
-        'inputs',
-        nargs='+',
-        type=common.user_path,
-        metavar='INPUT',
-        help='Bags, KITTI or EuRoC folders, or side-by-side videos; or a left and a right image, '
+    common.add_inputs(
+        parser,
+        'Bags, KITTI or EuRoC folders, or side-by-side videos; or a left and a right image, '
         'or folders of them.',
     )
     common.add_output_options(
