@@ -7,6 +7,8 @@ from typing import Any
 
 from st_stereo_ros.errors import StereoError
 
+_COMPILE = 'On CUDA, take minutes to compile faster kernels for a new size. They are cached.'
+
 
 @dataclasses.dataclass(frozen=True)
 class Setting:
@@ -81,6 +83,7 @@ class EstimatorSettings(Settings):
     confidence_threshold: float = _setting(
         0.74, 'Pixels with less confidence are invalid.', limits=(0.0, 1.0)
     )
+    compile_kernels: bool = _setting(False, _COMPILE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -187,6 +190,7 @@ class InterpolatorSettings(Settings):
     weights: str = _setting(
         'general', 'The name of shipped weights, or the path of a file.', live=False
     )
+    compile_kernels: bool = _setting(False, _COMPILE, live=False)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,11 +13,8 @@ from st_stereo_ros.errors import StereoError
 from st_stereo_ros.evaluation.metrics import disparity_errors
 from st_stereo_ros.geometry.images import to_grey
 from st_stereo_ros.geometry.validity import doubt_blank_regions
-from st_stereo_ros.runtime import cuda, graphs
 from st_stereo_ros.runtime.plain import PlainRuntime
 from st_stereo_ros.weights import load_model
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason='needs a CUDA GPU')
 
 
 def alone(estimator, left, right):
@@ -173,37 +170,6 @@ def test_the_cpu_runtime_agrees_with_plain_torch(estimator, frames):
         assert np.quantile(np.abs(fast.disparity - disparity), 0.999) < 0.01
         doubt_blank_regions(*pair, disparity, confidence)
         assert np.quantile(np.abs(fast.confidence - confidence), 0.999) < 0.01
-
-
-@pytest.mark.parametrize('accurate', [False, True])
-@pytest.mark.parametrize('device', ['cpu', pytest.param('cuda', marks=needs_gpu)])
-def test_the_half_precision_path_agrees_with_plain_torch(frames, device, accurate):
-    """On a CPU this runs all of the CUDA runtime but the recording of graphs."""
-    fast, plain = (runtime(kind, device, accurate) for kind in (cuda.CudaRuntime, PlainRuntime))
-    results = []
-    for index, frame in enumerate(frames[:4]):
-        if index == 3:
-            fast.reset()
-            plain.reset()
-        pair = frame.left[54:, :160], frame.right[54:, :160]
-        pair = [to_grey(image) for image in pair] if index == 2 else pair
-        results.append((fast(*pair)[0], plain(*pair)[0]))
-    assert fast.name == 'CUDA graphs, fp16'
-    for found, expected in results:
-        assert np.quantile(np.abs(found - expected), 0.95) < 0.1
-
-
-@pytest.mark.parametrize('fault', ['differs', 'failed'])
-def test_a_faulty_fast_path_is_logged_and_not_used(frames, monkeypatch, caplog, fault):
-    def capture(work, device):
-        if fault == 'failed':
-            raise RuntimeError('cannot record')
-        return lambda: None
-
-    monkeypatch.setattr(graphs, 'capture', capture)
-    pair = frames[0].left[54:, :160], frames[0].right[54:, :160]
-    np.testing.assert_array_equal(runtime(cuda.CudaRuntime)(*pair), runtime(PlainRuntime)(*pair))
-    assert f'the fast CUDA path {fault}' in caplog.text
 
 
 def run_python(code, **options):

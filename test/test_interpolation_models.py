@@ -133,7 +133,7 @@ def test_lucas_kanade_finds_a_sub_pixel_shift():
     noise = np.random.default_rng(0).random((48, 48), np.float32)
     image = torch.tensor(cv2.GaussianBlur(noise, (0, 0), 2.5) * 8).expand(2, 3, 48, 48)
     flows = torch.tensor([[0.3, -0.2], [-0.3, 0.2]]).view(2, 2, 1, 1).expand(2, 2, 48, 48)
-    shift = synthesis._lucas_kanade(*synthesis._appearance(bilinear_warp(image, flows)))
+    shift = synthesis.lucas_kanade(*synthesis.appearance(bilinear_warp(image, flows)))
     assert (2 * shift).flatten(2).median(2).values[0].tolist() == pytest.approx(
         [0.6, -0.4], abs=0.15
     )

@@ -8,41 +8,42 @@ import cv2
 import numba
 import numpy as np
 
-_ROWS, _COLUMNS = 4, 8  # The cells of 4x4 px in a block.
-_BLOCK = 2 * _COLUMNS  # Its width in samples of 2 px.
-_SPAN = 3  # Blocks in a window.
-_PERIODS = 4, 64  # In samples.
-_MISFIT = 0.12  # The share of a window's edges that may fail to repeat.
-_CONTRAST = 2  # The mean step, in grey levels, below which a window has no pattern.
+ROWS, COLUMNS = 4, 8  # The cells of 4x4 px in a block.
+BLOCK = 2 * COLUMNS  # Its width in samples of 2 px.
+SPAN = 3  # Blocks in a window.
+PERIODS = 4, 64  # In samples.
+MISFIT = 0.12  # The share of a window's edges that may fail to repeat.
+CONTRAST = 2  # The mean step, in grey levels, below which a window has no pattern.
 
 
 def repeating_cells(half: np.ndarray) -> np.ndarray:
     """Take a uint8 image at half size with even sides; return the mask of its 2x2 cells."""
     height, width = half.shape
-    rows = cv2.resize(half, (width, -(-height // (2 * _ROWS))), interpolation=cv2.INTER_AREA)
+    whole = cv2.copyMakeBorder(half, 0, -height % (2 * ROWS), 0, 0, cv2.BORDER_REPLICATE)
+    rows = cv2.resize(whole, (width, len(whole) // (2 * ROWS)), interpolation=cv2.INTER_AREA)
     blocks = _repeating_blocks(np.diff(rows.astype(np.float32), append=rows[:, -1:]))
-    return blocks.repeat(_ROWS, 0).repeat(_COLUMNS, 1)[: height // 2, : width // 2]
+    return blocks.repeat(ROWS, 0).repeat(COLUMNS, 1)[: height // 2, : width // 2]
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
 def _repeating_blocks(steps: np.ndarray) -> np.ndarray:
     height, width = steps.shape
-    found = np.zeros((height, -(-width // _BLOCK)), np.bool_)
-    size = _SPAN * _BLOCK
+    found = np.zeros((height, -(-width // BLOCK)), np.bool_)
+    size = SPAN * BLOCK
     for y in range(height):
-        for start in range(0, width - size - _PERIODS[0], _BLOCK):
+        for start in range(0, width - size - PERIODS[0], BLOCK):
             window, edges = steps[y, start : start + size], np.float32(0)
             for step in window:
                 edges += abs(step)
-            if edges < _CONTRAST * size:
+            if edges < CONTRAST * size:
                 continue
-            for period in range(_PERIODS[0], min(_PERIODS[1], width - size - start) + 1):
+            for period in range(PERIODS[0], min(PERIODS[1], width - size - start) + 1):
                 later, misfit = steps[y, start + period :], np.float32(0)
                 for x in range(size):
                     misfit += abs(window[x] - later[x])
-                if misfit < 2 * _MISFIT * edges:
+                if misfit < 2 * MISFIT * edges:
                     # One block more on each side covers the ends of the pattern.
-                    first, last = start // _BLOCK - 1, (start + period + size) // _BLOCK + 1
+                    first, last = start // BLOCK - 1, (start + period + size) // BLOCK + 1
                     found[y, max(first, 0) : last] = True
                     break
     return found

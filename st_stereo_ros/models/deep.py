@@ -77,8 +77,8 @@ class Encoder(nn.Module):
         The descriptors are channels last, with the groups as consecutive samples of the batch.
         """
         count, images = len(left), torch.cat([left, right])
-        detail = self.mix(_channels_last(2 * self.stem(images))).relu_()
-        blocks = _channels_last(functional.pixel_unshuffle(images.float() / 128 - 1, 2))
+        detail = self.mix(layers.channels_last(2 * self.stem(images))).relu_()
+        blocks = layers.channels_last(functional.pixel_unshuffle(images.float() / 128 - 1, 2))
         tone = functional.conv2d(blocks, self.tone.weight.view(8, 4, 1, 1), self.tone.bias)
         levels = self.hourglass(self.enter(torch.cat([detail, tone.relu_()], 1)).relu_())
         local, mixed = self.describe(self.patch(detail).relu_()).permute(0, 2, 3, 1).chunk(2, 3)
@@ -90,14 +90,10 @@ class Encoder(nn.Module):
             descriptors[:count, :, :, ::2].flatten(0, 1).contiguous(),
             descriptors[count:].flatten(0, 1),
             *map(
-                _channels_last,
+                layers.channels_last,
                 (self.context(levels[0][:count]), levels[1][:count], levels[2][:count]),
             ),
         )
-
-
-def _channels_last(features: Tensor) -> Tensor:
-    return features.contiguous(memory_format=torch.channels_last)
 
 
 def _conv3d(inputs: int, outputs: int, stride: int | tuple[int, int, int] = 1) -> nn.Conv3d:
@@ -172,7 +168,7 @@ class Refiner(nn.Module):
         room = 4 * torch.arange(width, device=best.device) - best  # Left in the right image.
         limits = layers.squash(torch.cat([best, room], 1), 12)
         cues = torch.cat([scores, layers.squash(gaps, 3), shares, limits], 1)
-        mixed = (self.enter(_channels_last(cues)) + memory).relu_()
+        mixed = (self.enter(layers.channels_last(cues)) + memory).relu_()
         hidden = self.hourglass(mixed)[0]
         disparity, certainty, corrected, logits = stereo.decide(hypotheses, self.head(hidden))
-        return disparity, certainty, _channels_last(hidden), corrected, logits
+        return disparity, certainty, layers.channels_last(hidden), corrected, logits

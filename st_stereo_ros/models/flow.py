@@ -33,14 +33,16 @@ class FlowPyramid(nn.Module):
 def local_correlation(first: Tensor, second: Tensor, radius: int) -> Tensor:
     """Correlate each cell of BxCxHxW `first` with the square of cells around it in `second`."""
     height, width = first.shape[2:]
-    padded, size = functional.pad(second, (radius,) * 4), 2 * radius + 1
-    shifts = [padded[..., y : y + height, x : x + width] for y in range(size) for x in range(size)]
-    return (
-        (torch.stack(shifts, 2) * first[:, :, None])
-        .flatten(3)
-        .sum(1)
-        .unflatten(2, (height, width))
-    )
+    if torch.jit.is_tracing():
+        # OpenVINO is far faster with one offset at a time, on rows that are laid end to end.
+        line, steps = int(width) + 2 * radius, range(2 * radius + 1)
+        here = functional.pad(first, (0, 2 * radius)).flatten(2)
+        there = functional.pad(second, (radius, radius, radius, radius + 1)).flatten(2)
+        starts, length = [y * line + x for y in steps for x in steps], int(height) * line
+        scores = [(there[..., at : at + length] * here).sum(1, keepdim=True) for at in starts]
+        return torch.cat(scores, 1).unflatten(2, (height, line))[..., :width]
+    windows = functional.pad(second, (radius,) * 4).unfold(2, height, 1).unfold(3, width, 1)
+    return (windows * first[:, :, None, None]).sum(1).flatten(1, 2)
 
 
 def search_offsets(like: Tensor) -> Tensor:

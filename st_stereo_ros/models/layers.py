@@ -42,6 +42,17 @@ def use_channels_last(module: nn.Module) -> None:
             weight.data = weight.data.contiguous(memory_format=layout)
 
 
+def channels_last(features: Tensor) -> Tensor:
+    """Lay out BxCxHxW features as convolutions like them."""
+    return features.contiguous(memory_format=torch.channels_last)
+
+
+def drop_parts(model: nn.Module, prefix: str) -> None:
+    """Remove the children whose names begin so, in order that untrained parts cannot run."""
+    for name in [name for name, _ in model.named_children() if name.startswith(prefix)]:
+        delattr(model, name)
+
+
 def enlarge(maps: Tensor, factor: int = 2, *, smooth: bool = True) -> Tensor:
     """Enlarge BxCxHxW maps, bilinearly or by repetition. Values are not rescaled."""
     mode = 'bilinear' if smooth else 'nearest'

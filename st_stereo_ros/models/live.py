@@ -39,7 +39,9 @@ class StsLive(nn.Module):
 
     MULTIPLE = 32
     CHANNELS = 1
-    DEEP = 'deep_'  # How the parts that only `accurate` uses begin. Weights may lack them all.
+    # The last part to be trained of those that only `accurate` uses, whose names begin alike.
+    # Weights that lack it run without them all.
+    OPTIONAL = 'deep_', 'selector'
 
     def __init__(self) -> None:
         super().__init__()
@@ -73,11 +75,6 @@ class StsLive(nn.Module):
         outputs += [layer for name, layer in self.named_modules() if name.endswith('.head')]
         for layer in (*branches, *outputs):
             layer.get_parameter('weight').data.mul_(0.3)
-
-    def drop_deep_parts(self) -> None:
-        """Leave only what `fast` needs, so that untrained parts cannot run."""
-        for name in [name for name, _ in self.named_children() if name.startswith(self.DEEP)]:
-            delattr(self, name)
 
     def forward(
         self,

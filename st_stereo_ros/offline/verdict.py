@@ -7,7 +7,6 @@ import numpy as np
 from torch import nn
 
 from st_stereo_ros.evaluation.metrics import is_wrong, percentage
-from st_stereo_ros.geometry.validity import doubt_blank_regions, valid_pixels
 from st_stereo_ros.runtime import choose_device
 from st_stereo_ros.runtime.plain import PlainRuntime
 from st_stereo_ros.settings import EstimatorSettings
@@ -32,9 +31,8 @@ def examine(model: nn.Module, lessons: Sequence[Lesson], settings: EstimatorSett
 
     def estimate(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         runtime.reset()
-        disparity, confidence = runtime(left, right)
-        doubt_blank_regions(left, right, disparity, confidence)
-        return disparity, valid_pixels(disparity, confidence, settings.confidence_threshold, reach)
+        disparity, _, valid = runtime.estimate(left, right, settings.confidence_threshold)
+        return disparity, valid
 
     rows = []
     for lesson in lessons:

@@ -9,6 +9,7 @@ from st_stereo_ros.errors import StereoError
 from st_stereo_ros.models import layers
 from st_stereo_ros.models.live import StsLive
 from st_stereo_ros.runtime.plain import PlainRuntime
+from st_stereo_ros.settings import EstimatorSettings
 
 _log = logging.getLogger(__name__)
 
@@ -29,17 +30,17 @@ def choose_device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def create_runtime(
-    model: nn.Module, device: torch.device, disparity_range: int, accurate: bool
-) -> PlainRuntime:
+def create_runtime(model: nn.Module, settings: EstimatorSettings) -> PlainRuntime:
     """Return the fastest runtime for a device, importing nothing that the other one needs."""
+    device, disparity_range = torch.device(settings.device), settings.disparity_range
+    accurate = settings.quality == 'accurate'
     if not isinstance(model, StsLive):
         layers.use_channels_last(model)
         return PlainRuntime(model, device, disparity_range)
     if device.type == 'cuda':
         from st_stereo_ros.runtime.cuda import CudaRuntime
 
-        return CudaRuntime(model, device, disparity_range, accurate)
+        return CudaRuntime(model, device, disparity_range, accurate, settings.compile_kernels)
     from st_stereo_ros.runtime.cpu import CpuRuntime
 
     return CpuRuntime(model, device, disparity_range, accurate)

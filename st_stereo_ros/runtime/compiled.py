@@ -1,12 +1,11 @@
 """A torch module, run by OpenVINO."""
 
 import functools
-import hashlib
 import importlib
 import logging
-import os
 import sys
 import warnings
+from collections import OrderedDict
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
@@ -15,10 +14,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from st_stereo_ros import models
 from st_stereo_ros.files import replacing
+from st_stereo_ros.runtime.cache import cached_path, recall
 
-_SIZES_KEPT = 3
 # Where a CPU has bf16, OpenVINO would use it for everything, and round disparity to whole pixels.
 _CONFIG = {'INFERENCE_PRECISION_HINT': 'f32', 'PERFORMANCE_HINT': 'LATENCY'}
 _log = logging.getLogger(__name__)
@@ -34,18 +32,6 @@ def _openvino() -> ModuleType:
 @functools.cache
 def _core() -> Any:
     return _openvino().Core()
-
-
-@functools.cache
-def _code_digest() -> bytes:
-    sources = [Path(__file__), *sorted(Path(models.__file__).parent.rglob('*.py'))]
-    versions = f'{torch.__version__} {_openvino().__version__}'.encode()
-    return hashlib.sha256(b''.join([versions, *map(Path.read_bytes, sources)])).digest()
-
-
-def cache_folder() -> Path:
-    """Return where converted stages are kept between runs."""
-    return Path(os.environ.get('XDG_CACHE_HOME') or Path.home() / '.cache') / 'st_stereo_ros'
 
 
 def _is_channels_last(tensor: Tensor) -> bool:
@@ -87,25 +73,19 @@ class CompiledStage(nn.Module):
         super().__init__()
         _core()  # Numba finds OpenVINO's TBB once that is loaded, and shares its threads.
         self.stage = stage
-        self._requests: dict[tuple, Any] = {}
+        self._requests: OrderedDict[tuple, Any] = OrderedDict()
 
     def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
         """Return what the stage would."""
         key = tuple((t.shape, t.dtype, _is_channels_last(t)) for t in inputs)
-        self._requests[key] = self._requests.pop(key, None) or self._compile(inputs, key)
-        request, outputs_last = self._requests[key]
-        if len(self._requests) > _SIZES_KEPT:
-            del self._requests[next(iter(self._requests))]
+        request, outputs_last = recall(self._requests, key, lambda: self._compile(inputs, key))
         arrays = [tensor.numpy() for tensor in _as_stored(inputs)]
         results = request.infer(arrays, share_inputs=True, share_outputs=True).to_tuple()
         outputs = _as_indexed(map(torch.from_numpy, results), outputs_last)
         return outputs if len(outputs) > 1 else outputs[0]
 
     def _compile(self, inputs: tuple[Tensor, ...], key: tuple) -> Any:
-        digest = hashlib.sha256(_code_digest() + repr(key).encode())
-        for tensor in self.stage.state_dict().values():
-            digest.update(tensor.numpy().tobytes())
-        path = cache_folder() / f'{type(self.stage).__name__}-{digest.hexdigest()[:24]}.xml'
+        path = cached_path(self.stage, '.xml', _openvino().__version__, key)
         try:
             graph = _core().read_model(path)
         except RuntimeError:  # Not there yet, or damaged.

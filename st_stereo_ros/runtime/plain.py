@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from st_stereo_ros.geometry.validity import doubt_blank_regions, valid_pixels
 from st_stereo_ros.models.live import State, StsLive
 
 _LUMINANCE = (0.299, 0.587, 0.114)
@@ -35,23 +36,25 @@ class PlainRuntime:
         """Forget the previous pair. This must precede a change of size."""
         self._state = None
 
-    def __call__(self, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return float32 HxW disparity and confidence, the caller's to keep, of uint8 images."""
-        images = (torch.from_numpy(image.copy()).to(self.device) for image in (left, right))
-        maps, self._state = self._forward(next(images), next(images), self._state)
-        disparity, confidence = maps.cpu().numpy()
-        return disparity, confidence
+    def estimate(self, left: np.ndarray, right: np.ndarray, threshold: float) -> list[np.ndarray]:
+        """Return the members of a `StereoResult`, which are the caller's to keep."""
+        disparity, confidence = self(left, right)
+        doubt_blank_regions(left, right, disparity, confidence)
+        valid = valid_pixels(disparity, confidence, threshold, self._options[0])
+        return [disparity, confidence, valid]
 
     @torch.no_grad()
-    def _forward(self, left: Tensor, right: Tensor, state: State | None) -> tuple[Tensor, State]:
-        """Go from uint8 images to 2xHxW disparity and confidence without leaving the device."""
+    def __call__(self, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the model's own float32 HxW disparity and confidence for uint8 images."""
         height, width = left.shape[:2]
-        images = (_prepare(image, self._model) for image in (left, right))
-        maps, state = self._model(*images, state, *self._options)
-        return maps[0, :, :height, :width].contiguous(), state
+        images = (torch.from_numpy(image.copy()).to(self.device) for image in (left, right))
+        prepared = (prepare_image(image, self._model) for image in images)
+        maps, self._state = self._model(*prepared, self._state, *self._options)
+        disparity, confidence = maps[0, :, :height, :width].contiguous().cpu().numpy()
+        return disparity, confidence
 
 
-def _prepare(image: Tensor, model: Any) -> Tensor:
+def prepare_image(image: Tensor, model: Any) -> Tensor:
     """Give an HxW or HxWx3 image the model's channels, and pad it at the right and the bottom."""
     planes = image.float()
     if image.ndim == 3 and model.CHANNELS == 1:

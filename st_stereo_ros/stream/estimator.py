@@ -9,7 +9,6 @@ import numpy as np
 
 from st_stereo_ros.errors import StereoError
 from st_stereo_ros.geometry.images import check_pair
-from st_stereo_ros.geometry.validity import doubt_blank_regions, valid_pixels
 from st_stereo_ros.models import interpolation
 from st_stereo_ros.models.live import StsLive
 from st_stereo_ros.runtime import choose_device, create_runtime
@@ -47,9 +46,16 @@ class StereoEstimator:
         *,
         disparity_range: int = EstimatorSettings.disparity_range,
         confidence_threshold: float = EstimatorSettings.confidence_threshold,
+        compile_kernels: bool = EstimatorSettings.compile_kernels,
     ) -> None:
         asked = EstimatorSettings(
-            model, os.fspath(weights), quality, str(device), disparity_range, confidence_threshold
+            model,
+            os.fspath(weights),
+            quality,
+            str(device),
+            disparity_range,
+            confidence_threshold,
+            compile_kernels,
         )
         chosen = choose_device(asked.device)
         if quality == 'auto':
@@ -68,7 +74,7 @@ class StereoEstimator:
         self.settings = dataclasses.replace(
             asked, quality=quality, device=str(chosen), disparity_range=disparity_range
         )
-        self._runtime = create_runtime(network, chosen, disparity_range, quality == 'accurate')
+        self._runtime = create_runtime(network, self.settings)
         self._size: tuple[int, ...] | None = None
 
     def __str__(self) -> str:
@@ -87,12 +93,9 @@ class StereoEstimator:
         if size != self._size:
             self.reset()
         self._size = None  # Should this call fail, the next starts afresh.
-        disparity, confidence = self._runtime(left, right)
+        maps = self._runtime.estimate(left, right, settings.confidence_threshold)
         self._size = size
-        doubt_blank_regions(left, right, disparity, confidence)
-        threshold = settings.confidence_threshold
-        valid = valid_pixels(disparity, confidence, threshold, settings.disparity_range)
-        return StereoResult(disparity, confidence, valid)
+        return StereoResult(*maps)
 
     def reset(self) -> None:
         """Forget the previous pair."""

@@ -1,7 +1,6 @@
 """Batches of generated scenes. Each depends only on the recipe and the step's number."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -34,16 +33,21 @@ class SceneBatches(torch.utils.data.Dataset):
         assert render and record, 'this objective learns from a split'
         self._recipe, self._record = recipe, record
         self._real, self._real_share = real, real_share
+        self._render = render
+        self._kept: dict[tuple[int, int], Sample] = {}
 
-        @functools.lru_cache(maxsize=(recipe.reuse - 1) * (_GAP + 1) * 2 + 1)
-        def rendered(lane: int, number: int) -> Sample:
+    def _rendered(self, lane: int, number: int) -> Sample:
+        """Render a scene, or recall it. Scenes that have had their last use are forgotten."""
+        recipe = self._recipe
+        if (lane, number) not in self._kept:
             rng = np.random.default_rng((recipe.seed, 0, lane, number))
             scene = random_scene(rng, (recipe.height, recipe.width), intruders=0.04)
             # With one set of textures, a deep network would learn them by heart.
             textures = (recipe.seed * 1000 + lane) * 1000 + number // _SCENES_PER_BANK + 1
-            return render(dataclasses.replace(scene, textures=textures))
-
-        self._rendered = rendered
+            self._kept[lane, number] = self._render(dataclasses.replace(scene, textures=textures))
+            if len(self._kept) > recipe.reuse * (_GAP + 1):
+                del self._kept[min(self._kept.keys() - {(lane, number)})]
+        return self._kept[lane, number]
 
     def __getitem__(self, step: int) -> dict[str, Any]:
         recipe = self._recipe

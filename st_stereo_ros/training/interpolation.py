@@ -35,6 +35,9 @@ def _with_weights(truth: Tensor, cut: Tensor) -> Tensor:
     truth = _stacked(truth)
     plausible = truth[:, :2].abs().amax(1, keepdim=True) < _LONGEST
     weights = plausible * (0.3 + 0.7 * truth[:, 2:3]) * (1 - torch.cat([cut, cut]))
+    # What moves unlike its surroundings is little of the image, and most of the visible faults.
+    usual = layers.enlarge(layers.local_mean(functional.avg_pool2d(truth[:, :2], 4), 5), 4)
+    weights = weights * (1 + 3 * layers.squash((truth[:, :2] - usual).abs().sum(1, True), 8))
     return torch.cat([truth, weights], 1)
 
 
@@ -86,7 +89,7 @@ def _picture_loss(image: Tensor, batch: dict[str, Any]) -> Tensor:
     """Score each frame's errors logarithmically, so that easy frames count as much as hard."""
     error = image - batch['images'][:, 1]
     mean, square = (e.mean((1, 2, 3), keepdim=True) for e in (error.abs(), error.square()))
-    return (((mean + 0.5).log() + 0.5 * (square + 1).log()) * (1 - batch['cut'])).mean()
+    return 4 * (((mean + 1).log() + 0.5 * (square + 1).log()) * (1 - batch['cut'])).mean()
 
 
 def _live_losses(model: DainLive, batch: dict[str, Any]) -> dict[str, Tensor]:
@@ -127,6 +130,12 @@ _LIVE_PARTS = (
 OBJECTIVES = {
     'interpolation': Objective(
         _LIVE_PARTS, triplets.render_triplet, triplets.record_triplet, _live_losses
+    ),
+    'fine-interpolation': Objective(
+        (*_LIVE_PARTS, 'fine_tracker', 'fine_refiner', 'fine_context'),
+        triplets.render_triplet,
+        triplets.record_triplet,
+        _live_losses,
     ),
     'dain': Objective(
         ('flow', 'depth', 'kernels', 'context', 'synthesis'),

@@ -117,7 +117,7 @@ def _video_losses(model: StsLive, batch: Batch) -> Losses:
 
 _BOTH = False, True
 _FAST = ('encoder', 'aggregator', 'refiner', 'upsampler')
-_DEEP = tuple(StsLive.DEEP + part for part in (*_FAST, 'finisher'))
+_DEEP = tuple(f'deep_{part}' for part in (*_FAST, 'finisher'))
 _FLOW = ('pyramid', 'tracker')
 _FUSION = ('looks', 'selector', 'deep_selector')
 _PAIRS = batches.render_pair, batches.record_pair

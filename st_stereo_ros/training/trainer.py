@@ -102,6 +102,9 @@ class Trainer:
             self._resume()
         else:
             self._begin(start)
+        prefix = getattr(self.model, 'OPTIONAL', [''])[0]
+        if not any(name.startswith(prefix) for name in self._trained()):
+            layers.drop_parts(self.model, prefix)
         if sum(processes.largest(self.step, -self.step)):
             raise StereoError(f'the processes see different checkpoints; all must share {folder}')
 

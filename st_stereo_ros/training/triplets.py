@@ -9,19 +9,22 @@ import dataclasses
 import cv2
 import numpy as np
 
+from st_stereo_ros.data.synthetic.collage import render_collage
 from st_stereo_ros.data.synthetic.scene import Scene, View
 from st_stereo_ros.data.synthetic.sensor import Sensor
 from st_stereo_ros.data.synthetic.solids import log_uniform
 from st_stereo_ros.training.batches import Sample
 
 _MARGIN = 64
+_COLLAGES = 0.6  # Of the scenes.
 
 
 def _enliven(scene: Scene, rng: np.random.Generator) -> Scene:
     """Strengthen textures; often set things moving before a calm camera, or turn it over."""
     solids, camera = scene.solids.copy(), scene.camera
     solids['tints'] = 0.45 * np.tanh(solids['tints'] * log_uniform(rng, 2.5, 10))
-    if rng.random() < 0.5:
+    solids['texels'] *= rng.uniform(1, 2)
+    if rng.random() < 0.35:
         pixel = np.linalg.norm(solids['position'], axis=1, keepdims=True) / camera.focal
         small = solids['size'].max(1, keepdims=True) < 160 * pixel
         moving = small & (rng.random(pixel.shape) < rng.uniform(0.2, 0.9))
@@ -45,18 +48,13 @@ def _truth(view: View, other: View) -> np.ndarray:
     return np.stack([*flow, ~motion.occluded, disparity, growth])
 
 
-def render_triplet(scene: Scene) -> Sample:
-    """Render three times, the middle one a simple fraction of the way, with truth at half size."""
-    rng = np.random.default_rng(int(scene.camera.focal * 1e9))
-    scene, parts = _enliven(scene, rng), rng.choice([2, 2, 2, 3, 4, 5, 8])
-    elapsed = rng.integers(1, parts)
-    span = rng.uniform(1, 2.8) if rng.random() < 0.55 else log_uniform(rng, 0.15, 1)
-    times = np.array([-elapsed, 0, parts - elapsed]) * span / parts
-    radiance = [scene.view(time).radiance for time in times]
-    gamma = rng.uniform(0.7, 1.5)
-    gain = rng.uniform(0.25, 0.62) ** (1 / gamma) / radiance[1].mean()
-    sensor = Sensor(gain=float(gain), gamma=gamma, blur=rng.uniform(0.3, 0.7), noise=0)
-    camera = scene.camera
+def _cast_rays(
+    scene: Scene, rng: np.random.Generator, time: float
+) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+    """Return what `render_collage` does, for a scene."""
+    scene = _enliven(scene, rng)
+    span = rng.uniform(1, 2.8) if rng.random() < 0.6 else log_uniform(rng, 0.15, 1)
+    times, camera = np.array([-time, 0, 1 - time]) * span, scene.camera
     half = dataclasses.replace(
         camera,
         size=(camera.size[0] // 2, camera.size[1] // 2),
@@ -64,10 +62,30 @@ def render_triplet(scene: Scene) -> Sample:
         centre=(camera.centre[0] / 2 - 0.25, camera.centre[1] / 2 - 0.25),
     )
     first, middle, second = (dataclasses.replace(scene, camera=half).view(t) for t in times)
+    return (
+        [scene.view(time).radiance for time in times],
+        np.stack([_truth(first, second), _truth(second, first)]),
+        np.stack([_truth(middle, first), _truth(middle, second)]),
+    )
+
+
+def render_triplet(scene: Scene) -> Sample:
+    """Render a scene, or a collage of its size, at two ends and a simple fraction of the way."""
+    rng = np.random.default_rng(int(scene.camera.focal * 1e9))
+    parts = rng.choice([2, 2, 2, 2, 3, 4, 5, 8])
+    elapsed = rng.integers(1, parts)
+    radiance, ends, middle = (
+        render_collage(rng, scene.camera.size, scene.textures, float(elapsed / parts))
+        if rng.random() < _COLLAGES
+        else _cast_rays(scene, rng, elapsed / parts)
+    )
+    gamma = rng.uniform(0.7, 1.5)
+    gain = rng.uniform(0.25, 0.55) ** (1 / gamma) / radiance[1].mean()
+    sensor = Sensor(gain=float(gain), gamma=gamma, blur=rng.uniform(0.25, 0.6), noise=0)
     return {
         'images': np.stack([sensor.record(view, rng) for view in radiance]),
-        'ends': np.stack([_truth(first, second), _truth(second, first)]),
-        'middle': np.stack([_truth(middle, first)[:3], _truth(middle, second)[:3]]),
+        'ends': ends,
+        'middle': middle[:, :3].copy(),
         'steps': np.array([elapsed, parts - elapsed]),
     }
 
@@ -115,7 +133,7 @@ def record_triplet(
     if cut:
         frames[2] = np.roll(frames[2][::-1, ::-1], rng.integers(width), 1)
         ends[:, 2] = 0
-    elif rng.random() < 0.1:  # A bonnet or a letterbox, which stands still.
+    elif rng.random() < 0.07:  # A bonnet or a letterbox, which stands still.
         rows = int(rng.integers(1, height // 16)) * 4
         bar = frames[1][:rows] // rng.choice([1, 255]).astype(np.uint8)
         for frame in frames:
@@ -146,15 +164,17 @@ def _develop(frames: list[np.ndarray], time: float, rng: np.random.Generator) ->
     """Give three frames one camera's colours and faults. The middle one gets no noise."""
     saturation = 0 if rng.random() < 0.2 else rng.uniform(0.4, 1.8)
     colours = 1 / 3 + saturation * (np.eye(3)[rng.permutation(3)] - 1 / 3)
-    contrast, gamma = log_uniform(rng, 0.7, 1.9), log_uniform(rng, 0.65, 1.5)
+    contrast, gamma = log_uniform(rng, 0.7, 1.6), log_uniform(rng, 0.7, 1.5)
     tones = (
-        np.clip((np.arange(256) / 255 - 0.4) * contrast + rng.uniform(0.3, 0.55), 0, 1) ** gamma
+        np.clip((np.arange(256) / 255 - 0.4) * contrast + rng.uniform(0.35, 0.52), 0, 1) ** gamma
     )
     tones = 1 - tones if rng.random() < 0.15 else tones
-    flicker = rng.normal(0, rng.choice([0, 0.01, 0.05]))
-    blur = rng.uniform(0.5, 1.5, 2) * (rng.random() < 0.35)
+    flicker = rng.normal(0, rng.choice([0, 0, 0.01, 0.05]))
+    blur = rng.uniform(0.5, 1.5, 2) * (rng.random() < 0.3)
     sharpen = rng.uniform(0.3, 1.2) * (rng.random() < 0.2)
-    noise, quality = log_uniform(rng, 0.3, 3.5), int(rng.integers(40, 400))
+    noise, quality = log_uniform(rng, 0.2, 4), int(rng.integers(35, 230))
+    coarseness = rng.choice([1, 1, 1.5, 2])  # Demosaicing spreads noise over neighbours.
+    speckles = (3, *(np.array(frames[0].shape[:2]) // coarseness).astype(int))
     developed = []
     for frame, moment in zip(frames, (0, time, 1), strict=True):
         if blur.any():
@@ -164,8 +184,9 @@ def _develop(frames: list[np.ndarray], time: float, rng: np.random.Generator) ->
         table = np.clip(tones * 255 * (1 + flicker * moment) + 0.5, 0, 255).astype(np.uint8)
         frame = cv2.LUT(cv2.transform(frame, colours), table)
         if moment != time:
-            planes = np.frombuffer(rng.bytes(frame.size), np.uint8).reshape(3, *frame.shape[:2])
-            grain = cv2.merge(list(planes) if saturation else [planes[0]] * 3)
+            planes = np.frombuffer(rng.bytes(np.prod(speckles)), np.uint8).reshape(speckles)
+            grain = cv2.merge(list(planes) if saturation > 0.7 else [planes[0]] * 3)
+            grain = cv2.resize(grain, frame.shape[1::-1], interpolation=cv2.INTER_CUBIC)
             frame = cv2.addWeighted(frame, 1, grain, noise / 74, -127.5 * noise / 74)
         if quality < 95:
             packed = cv2.imencode('.jpg', frame, (cv2.IMWRITE_JPEG_QUALITY, quality))[1]

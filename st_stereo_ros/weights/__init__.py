@@ -10,8 +10,7 @@ from torch import Tensor, nn
 
 from st_stereo_ros.errors import StereoError
 from st_stereo_ros.files import replacing
-from st_stereo_ros.models import create_model
-from st_stereo_ros.models.live import StsLive
+from st_stereo_ros.models import create_model, layers
 
 FORMAT_VERSION = 1
 _KEY = 'st_stereo_ros'
@@ -67,9 +66,10 @@ def load_model(model: str, weights: str | Path) -> nn.Module:
         raise StereoError(f'{path} holds weights for {record.get("model")}, not {model}')
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise StereoError(f'{path} holds values that are not finite; its training diverged')
-    if isinstance(network, StsLive) and not any(n.startswith('deep_selector.') for n in tensors):
-        network.drop_deep_parts()
-        tensors = {n: t for n, t in tensors.items() if not n.startswith(StsLive.DEEP)}
+    prefix, last = getattr(network, 'OPTIONAL', ('', ''))
+    if prefix and not any(name.startswith(prefix + last) for name in tensors):
+        layers.drop_parts(network, prefix)
+        tensors = {n: t for n, t in tensors.items() if not n.startswith(prefix)}
     if missing := {name.split('.')[0] for name in network.state_dict().keys() - tensors.keys()}:
         raise StereoError(
             f'{path} has no weights for: {", ".join(sorted(missing))}; '

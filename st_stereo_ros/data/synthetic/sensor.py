@@ -34,8 +34,9 @@ class Sensor:
         if self.glare:
             image += self.glare * np.square(field * field)
         image = np.maximum(image, 1e-6) ** self.gamma
-        grain = rng.standard_normal(image.shape, np.float32)
-        image += grain * np.sqrt(image + 0.3) * (self.noise / 228)
+        if self.noise:
+            grain = rng.standard_normal(image.shape, np.float32)
+            image += grain * np.sqrt(image + 0.3) * (self.noise / 228)
         if self.sharpen:
             image += self.sharpen * (image - cv2.GaussianBlur(image, (0, 0), 1))
         return np.clip(image * 255 + (0.5 - 255 * self.black), 0, 255).astype(np.uint8)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from st_stereo_ros.models import layers
-from st_stereo_ros.models.interpolation import synthesis, tracking
+from st_stereo_ros.models.interpolation import fine, synthesis, tracking
 from st_stereo_ros.models.interpolation.frames import Frame, Interpolator
 
 
@@ -29,6 +29,7 @@ class DainLive(Interpolator):
     """The default interpolator."""
 
     MULTIPLE = 32
+    OPTIONAL = 'fine_', 'context'  # See `StsLive`.
 
     def __init__(self, *, hard: bool = False, adaptive: bool = True) -> None:
         """`hard` and `adaptive` choose the projection and the warping; the weights suit all."""
@@ -51,10 +52,14 @@ class DainLive(Interpolator):
         self.refiner4 = synthesis.Refiner(32, 64, (1, 2, 4, 8, 1))
         self.refiner2 = synthesis.Refiner(0, 32, (1, 2, 1))
         self.synthesiser = synthesis.Synthesiser(32, (1, 1))
+        self.fine_tracker = fine.Tracker(64)
+        self.fine_refiner = fine.Refiner()
+        self.fine_context = fine.Context(32)
         layers.initialise(self)
         # Residual branches and outputs start small, near to changing nothing.
         for name, weight in self.named_parameters():
-            weight.data.mul_(0.1 if '.head.' in name else 0.5 if '.mix.' in name else 1)
+            branch = '.mix.' in name or '.last.' in name
+            weight.data.mul_(0.1 if '.head.' in name else 0.5 if branch else 1)
 
     def choose_layers(self, *, hard: bool, adaptive: bool) -> None:
         """Choose the projection and the warping, neither of which has weights."""
@@ -94,6 +99,9 @@ class DainLive(Interpolator):
         coarse, hidden = self.tracker16(sixteenth, pair.track, pair.hidden)
         track, hidden = self.tracker8(eighth, coarse, hidden)
         estimates = (*pair.estimates, coarse, track)
+        if hasattr(self, 'fine_tracker'):
+            track, hidden = self.fine_tracker(eighth, track, hidden, pair.images[2])
+            estimates = (*estimates, track)
         return Pair(pair.images, (quarter,), track, hidden, pair.cut, True, estimates)
 
     def measure(self, pair: Pair, disparities: tuple[Tensor, Tensor] | None) -> Pair:
@@ -110,14 +118,19 @@ class DainLive(Interpolator):
         """Render without regard to cuts."""
         full, half, quarter = pair.images
         projected, hidden = self.projector(pair.track, pair.hidden, time)
-        if pair.accurate:
-            coarse, hidden = self.refiner4(half, projected, hidden, time, *pair.features)
-            fine, hidden = self.refiner2(full, coarse, hidden, time)
-            warped, flows, lean = self.warper(full, fine)
-            image, share = self.synthesiser(warped, lean, time, fine, hidden)
-        else:
+        if not pair.accurate:
             coarse, hidden = self.fast_refiner8(quarter, projected, hidden, time, *pair.features)
-            fine, _ = self.fast_refiner4(half, coarse, hidden, time)
-            warped, flows, lean = self.warper(full, fine)
+            motion, _ = self.fast_refiner4(half, coarse, hidden, time)
+            warped, flows, lean = self.warper(full, motion)
             image, share = self.blender(warped, lean, time)
-        return Frame(image, flows, share, (projected, coarse, fine))
+            return Frame(image, flows, share, (projected, coarse, motion))
+        coarse, hidden = self.refiner4(half, projected, hidden, time, *pair.features)
+        motion, hidden = self.refiner2(full, coarse, hidden, time)
+        if hasattr(self, 'fine_refiner'):
+            finest, features = self.fine_refiner(full, motion, hidden, time)
+            warped, flows, lean = self.warper(full, finest)
+            context = [self.fine_context(warped, features)]
+        else:
+            (warped, flows, lean), context = self.warper(full, motion), []
+        image, share = self.synthesiser(warped, lean, time, motion, hidden, *context)
+        return Frame(image, flows, share, (projected, coarse, motion))

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from st_stereo_ros.models import layers
+from st_stereo_ros.models.flow import local_correlation
 from st_stereo_ros.models.interpolation import tracking
 from st_stereo_ros.models.interpolation.projection import fill_holes, splat
 from st_stereo_ros.models.interpolation.tracking import CARRIED, Trunk
@@ -18,7 +19,7 @@ from st_stereo_ros.models.interpolation.warping import bilinear_warp, sharp_warp
 CUT_LOGIT = 1.5  # A false cut costs more than a missed one.
 
 
-def _stacked(flows: Tensor) -> Tensor:
+def stacked(flows: Tensor) -> Tensor:
     """Turn the Bx4xHxW flows to both frames into 2Bx2xHxW."""
     return torch.cat(flows.chunk(2, 1))
 
@@ -68,7 +69,7 @@ class HardProjector(Projector):
     hard = True
 
 
-def _appearance(warped: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def appearance(warped: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Return how 2Bx3xHxW warped images differ, and the slopes across and down of their sum."""
     first, second = warped.chunk(2)
     grey = functional.pad(torch.add(*warped.mean(1, True).chunk(2)), (1, 1, 1, 1), 'replicate')
@@ -76,7 +77,14 @@ def _appearance(warped: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return first - second, across, grey[..., 2:, 1:-1] - grey[..., :-2, 1:-1]
 
 
-def _lucas_kanade(gap: Tensor, across: Tensor, down: Tensor) -> Tensor:
+def relative_appearance(warped: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the appearance over its local contrast, as Bx5xHxW, and that contrast."""
+    looks = torch.cat(appearance(warped.detach()), 1)
+    contrast = layers.local_mean(looks.abs().mean(1, keepdim=True))
+    return looks / (contrast + 0.004), contrast
+
+
+def lucas_kanade(gap: Tensor, across: Tensor, down: Tensor) -> Tensor:
     """Return the shift that would close an appearance's gap, in cells of 2x2 pixels.
 
     This gives a network sub-pixel precision that it would take long to learn.
@@ -114,20 +122,20 @@ class Refiner(nn.Module):
         flows, rest = motion[:, :4].detach() * factor, torch.cat([motion[:, 4:], hidden], 1)
         if factor > 1:
             flows, rest = layers.enlarge(flows), layers.enlarge(rest)
-        stacked, whole = _stacked(flows), flows[:, 2:] - flows[:, :2]
-        appearance = _appearance(bilinear_warp(images, layers.enlarge(2 * stacked)))
-        shift, around = _lucas_kanade(*appearance), tracking.differences(flows)
+        both, whole = stacked(flows), flows[:, 2:] - flows[:, :2]
+        looks = appearance(bilinear_warp(images, layers.enlarge(2 * both)))
+        shift, around = lucas_kanade(*looks), tracking.differences(flows)
         cues = [
             2 * layers.squash(around[:, :, 2:] - around[:, :, :2], 0.5).flatten(1, 2),
             3 * shift,
-            torch.sub(*tracking.outside(stacked).chunk(2)),
+            torch.sub(*tracking.outside(both).chunk(2)),
             rest,
         ]
         if self.describe is not None:
             descriptors = layers.unit_length(self.describe(features[0])).contiguous()
-            here, there = bilinear_warp(descriptors, stacked).chunk(2)
-            cues += [3 * tracking.correlate(here, there, 1), 3 * here, 3 * there]
-        look = self.look((10 * torch.cat(appearance, 1)).tanh())
+            here, there = bilinear_warp(descriptors, both).chunk(2)
+            cues += [3 * local_correlation(here, there, 1), 3 * here, 3 * there]
+        look = self.look((10 * torch.cat(looks, 1)).tanh())
         output = self.trunk(*cues, look=look).split(self.sizes, 1)
         step, drift, lag, trust, borrow, change, hidden = output
         step = 0.2 * step + (0.5 + trust) * shift
@@ -143,8 +151,8 @@ class Warper(nn.Module):
     def forward(self, images: Tensor, motion: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the 2Bx3xHxW warped images, their 2Bx2xHxW flows and the Bx1xHxW lean."""
         factor = int(images.shape[2]) // int(motion.shape[2])
-        flows = layers.enlarge(_stacked(motion[:, :4]) * factor, factor)
-        lean, sharpness = layers.enlarge(motion[:, 4:], factor).split(1, 1)
+        motion = layers.enlarge(motion, factor) if factor > 1 else motion
+        flows, (lean, sharpness) = stacked(motion[:, :4]) * factor, motion[:, 4:].split(1, 1)
         return self._warp(images, flows, torch.cat([sharpness + 1] * 2)), flows, lean
 
     def _warp(self, images: Tensor, flows: Tensor, sharpness: Tensor) -> Tensor:
@@ -183,13 +191,18 @@ class Synthesiser(nn.Module):
         self.trunk = Trunk(2 + CARRIED, width, dilations, 4 * 4)
 
     def forward(
-        self, warped: Tensor, lean: Tensor, time: Tensor, motion: Tensor, hidden: Tensor
+        self,
+        warped: Tensor,
+        lean: Tensor,
+        time: Tensor,
+        motion: Tensor,
+        hidden: Tensor,
+        *context: Tensor,
     ) -> tuple[Tensor, Tensor]:
-        """Return what `Blender` does. The motion and its hidden channels are at half size."""
-        appearance = torch.cat(_appearance(warped.detach()), 1)
+        """Return what `Blender` does. The motion and all that follows it are at half size."""
         # The residual scales with local contrast, so it can draw nothing on a flat sky.
-        contrast = layers.local_mean(appearance.abs().mean(1, keepdim=True))
-        look = self.look(appearance / (contrast + 0.004))
+        looks, contrast = relative_appearance(warped)
+        look = sum(context, self.look(looks))
         output = functional.pixel_shuffle(self.trunk(motion[:, 4:], hidden, look=look), 2)
         frame, share = _blend(warped, lean + output[:, :1], time)
         return 255 * frame.addcmul(output[:, 1:], contrast * (4 * time * (1 - time))), share

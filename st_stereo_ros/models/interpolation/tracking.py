@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from st_stereo_ros.models import layers
+from st_stereo_ros.models.flow import local_correlation
 from st_stereo_ros.models.interpolation.warping import bilinear_warp
 
 SEARCH_RADIUS = 4
@@ -22,13 +23,6 @@ _TRACK = 5
 def swap(maps: Tensor) -> Tensor:
     """Exchange the two frames."""
     return torch.cat(maps.chunk(2)[::-1])
-
-
-def correlate(first: Tensor, second: Tensor, radius: int) -> Tensor:
-    """Do what `flow.local_correlation` does, without a GPU launch for each offset."""
-    windows = functional.pad(second, (radius,) * 4).unfold(2, first.shape[2], 1)
-    windows = windows.unfold(3, first.shape[3], 1)
-    return (windows * first[:, :, None, None]).sum(1).flatten(1, 2)
 
 
 def window_offsets(like: Tensor, radius: int) -> Tensor:
@@ -77,7 +71,8 @@ class Trunk(nn.Module):
 
     def forward(self, *cues: Tensor, look: Tensor | None = None) -> Tensor:
         """Take maps whose channels add up to `inputs`, and a `look` that has `width` already."""
-        hidden = self.entry(torch.cat(cues, 1))
+        hidden = torch.cat(cues, 1)
+        hidden = self.entry(layers.channels_last(hidden) if hidden.is_cuda else hidden)
         hidden = (hidden if look is None else hidden + look).relu()
         for layer in self.mix:
             hidden = hidden + functional.leaky_relu(layer(hidden), 0.1)
@@ -133,7 +128,7 @@ class Search(nn.Module):
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Return a track, hidden channels, the Bx1x1x1 logit of a cut, and the search's logits."""
         descriptors = layers.unit_length(self.describe(features)).contiguous()
-        scores = 3 * correlate(descriptors, swap(descriptors), SEARCH_RADIUS)
+        scores = 3 * local_correlation(descriptors, swap(descriptors), SEARCH_RADIUS)
         logits, track, hidden, cut = self.trunk(scores, features).split(self.sizes, 1)
         logits = 2 * (logits + scores)
         # Sharpening keeps a second, false peak from pulling the mean away.
@@ -145,10 +140,13 @@ class Search(nn.Module):
 class Tracker(nn.Module):
     """Corrects a track at the size of its features, which is the track's own or twice that."""
 
-    def __init__(self, features: int, width: int, dilations: tuple[int, ...]) -> None:
+    def __init__(
+        self, features: int, width: int, dilations: tuple[int, ...], radius: int = 2
+    ) -> None:
         super().__init__()
+        self.radius, inputs = radius, (2 * radius + 1) ** 2 + 15 + CARRIED + features
         self.describe = nn.Conv2d(features, 16, 1)
-        self.trunk = Trunk(25 + 15 + CARRIED + features, width, dilations, 10 + CARRIED)
+        self.trunk = Trunk(inputs, width, dilations, 10 + CARRIED)
 
     def forward(self, features: Tensor, track: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """Return the better track and its hidden channels."""
@@ -159,13 +157,13 @@ class Tracker(nn.Module):
         flow = flow.detach()
         descriptors = layers.unit_length(self.describe(features)).contiguous()
         there = bilinear_warp(swap(torch.cat([descriptors, flow], 1)), flow)
-        scores = 3 * correlate(descriptors, there[:, :-2], 2)
+        scores = 3 * local_correlation(descriptors, there[:, :-2], self.radius)
         around = differences(flow)
         cues = torch.cat([around.flatten(1, 2), flow + there[:, -2:], flow / 8], 1)
         cues = torch.cat([cues, 4 * _stretch(flow, around), beliefs[:, :1] / 4], 1)
         output = self.trunk(scores, 2 * layers.squash(cues, 0.5), outside(flow), hidden, features)
         step, trust, borrow, change, growth, hidden = output.split([2, 1, 4, 2, 1, CARRIED], 1)
-        flow = flow + 0.3 * step + trust.sigmoid() * expected_offset(3 * scores, 2)
+        flow = flow + 0.3 * step + trust.sigmoid() * expected_offset(3 * scores, self.radius)
         # Taking a neighbour's flow is far easier to learn than making up the same jump.
         flow = flow + 0.25 * (borrow[:, :, None] * around).sum(1)
         return torch.cat([flow, beliefs + torch.cat([change, 0.05 * growth], 1)], 1), hidden

@@ -1,0 +1,41 @@
+"""Keeps compiled networks: on disk between runs, and in memory for the last few sizes."""
+
+import functools
+import hashlib
+import os
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+_SIZES_KEPT = 3
+
+
+@functools.cache
+def _code_digest() -> bytes:
+    package = Path(__file__).parent.parent
+    folders = (package / name for name in ('models', 'runtime', 'geometry'))
+    sources = sorted(path for folder in folders for path in folder.rglob('*.py'))
+    return hashlib.sha256(b''.join(map(Path.read_bytes, sources))).digest()
+
+
+def recall(recent: OrderedDict, key: Hashable, make: Callable[[], Any]) -> Any:
+    """Return what is kept for a key, making it if need be. Only the last few keys are kept."""
+    if key not in recent:
+        recent[key] = make()
+    recent.move_to_end(key)
+    if len(recent) > _SIZES_KEPT:
+        recent.popitem(last=False)
+    return recent[key]
+
+
+def cached_path(network: nn.Module, suffix: str, *facts: object) -> Path:
+    """Return a path that changes with the code, the weights, torch's version and the `facts`."""
+    digest = hashlib.sha256(_code_digest() + repr((torch.__version__, facts)).encode())
+    for tensor in network.state_dict().values():
+        digest.update(tensor.cpu().numpy().tobytes())
+    folder = Path(os.environ.get('XDG_CACHE_HOME') or Path.home() / '.cache') / 'st_stereo_ros'
+    return folder / f'{type(network).__name__}-{digest.hexdigest()[:24]}{suffix}'
