@@ -7,7 +7,7 @@ from typing import Any
 
 from st_stereo_ros.errors import StereoError
 
-_COMPILE = 'On CUDA, take minutes to compile faster kernels for a new size. They are cached.'
+_COMPILE = 'On CUDA, compile faster kernels. That takes minutes for a size not yet cached.'
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import torch
 
-from st_stereo_ros.errors import StereoError
 from st_stereo_ros.geometry import validity
 from st_stereo_ros.geometry.images import to_grey
 from st_stereo_ros.runtime import graphs, mask, replay
+from st_stereo_ros.runtime.cache import cache_folder
 from st_stereo_ros.runtime.cuda import CudaRuntime
 from st_stereo_ros.runtime.interpolation import CudaInterpolation
 from st_stereo_ros.runtime.plain import PlainRuntime, prepare_image
@@ -107,28 +107,18 @@ def test_a_faulty_fast_path_is_logged_and_not_used(monkeypatch, caplog, fault):
 
 @devices
 @pytest.mark.skipif(not shutil.which('g++'), reason='needs a C++ compiler')
-def test_compiled_kernels_are_cached_and_a_damaged_cache_is_passed_over(
-    device, tmp_path, monkeypatch
-):
-    monkeypatch.setenv('XDG_CACHE_HOME', str(tmp_path))
-    assert small_replay(device, label='a').name == replay.RECORDED
-    assert small_replay(device, label='a', compile_kernels=True).name == replay.COMPILED
-    assert small_replay(device, label='a').name == replay.COMPILED
-    assert small_replay(device, label='b').name == replay.RECORDED
-    (package,) = tmp_path.rglob('*.pt2')
-    package.write_bytes(package.read_bytes()[:999])
-    assert small_replay(device, label='a').name == replay.RECORDED
+def test_kernels_are_compiled(device, monkeypatch):
+    monkeypatch.setenv('TORCHINDUCTOR_CACHE_DIR', str(cache_folder() / 'kernels'))
+    assert small_replay(device, compile_kernels=True).name == replay.COMPILED
 
 
-def test_a_missing_compiler_is_named(tmp_path, monkeypatch):
-    def compile_without_one(*_, **__):
-        raise OSError('CUDA_HOME is not set.\nMore.')
+def test_without_a_compiler_the_recorded_graph_serves(monkeypatch, caplog):
+    def fail(*_):
+        raise RuntimeError('no compiler\nand a long story')
 
-    monkeypatch.setenv('XDG_CACHE_HOME', str(tmp_path))
-    monkeypatch.setattr('torch._inductor.aoti_compile_and_package', compile_without_one)
-    with pytest.raises(StereoError, match=r'C\+\+ compiler.*CUDA_HOME is not set\.$'):
-        small_replay(label='a', compile_kernels=True)
-    assert not list(tmp_path.rglob('*.pt2'))
+    monkeypatch.setattr(replay, '_compiled', lambda _: fail)
+    assert small_replay(compile_kernels=True).name == replay.RECORDED
+    assert caplog.messages[-1].endswith('as that failed: no compiler')
 
 
 @needs_gpu

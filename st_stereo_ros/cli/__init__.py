@@ -20,6 +20,7 @@ from st_stereo_ros.cli import (
 )
 from st_stereo_ros.cli.common import print_error
 from st_stereo_ros.errors import StereoError
+from st_stereo_ros.memory import reuse_freed_memory
 
 _SUBCOMMANDS = {
     'demo': demo,
@@ -52,6 +53,7 @@ def main(arguments: list[str] | None = None) -> int:
             subparsers.add_parser(name, help=summary, description=summary, epilog=epilog)
         )
     options = parser.parse_args(arguments)
+    reuse_freed_memory()
     logging.basicConfig(format='%(message)s')
     logging.getLogger('st_stereo_ros').setLevel(logging.INFO)
     try:

@@ -1,19 +1,37 @@
-"""Time the model, history included, beside tuned SGBM."""
+"""Time the estimator, the interpolator, the node and the other paths on this machine."""
 
 import argparse
+import dataclasses
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from st_stereo_ros.cli.common import add_estimator_options, parse_size, print_table
 from st_stereo_ros.errors import StereoError
 from st_stereo_ros.settings import EstimatorSettings
 
-EXAMPLE = '--sizes 1242x375 --quality fast'
+if TYPE_CHECKING:
+    from st_stereo_ros.data.recording import StereoFrame
+
+EXAMPLE = '--parts all --sizes 1242x375 --quality fast'
+_PARTS = ('estimator', 'interpolator', 'bag', 'node', 'thesis')
 _FRAMES = 4
+_THESIS_ON_CPU = (384, 192), 96  # The size and the range; KITTI's would take a quarter of an hour.
+Tables = Iterator[tuple[str, list[dict[str, str]]]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Describe the options."""
+    parser.add_argument(
+        '--parts',
+        nargs='+',
+        choices=(*_PARTS, 'all'),
+        default=_PARTS[:1],
+        help='What to time. Default: estimator. Bag, node and thesis use the first size.',
+    )
+    parser.add_argument(
+        '--stages', action='store_true', help='Time each stage too, at the first size.'
+    )
     inputs = parser.add_mutually_exclusive_group()
     inputs.add_argument(
         '--sizes',
@@ -28,36 +46,115 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    """Print one row for each size."""
-    from st_stereo_ros import StereoEstimator
-    from st_stereo_ros.data.recording import StereoFrame
-    from st_stereo_ros.data.synthetic.drive import GeneratedDrive
-    from st_stereo_ros.evaluation.sgbm import TunedSgbm
-    from st_stereo_ros.evaluation.speed import median_milliseconds
-
+    """Print the tables of each part."""
     if options.repeats < 1:
         raise StereoError('--repeats must be at least 1')
-    sizes = [parse_size(text) for text in options.sizes]
-    estimator = StereoEstimator(**EstimatorSettings.pick(options))
-    methods = estimator, TunedSgbm(estimator.settings.disparity_range)
-    recordings: Iterable[Iterable[StereoFrame]] = map(GeneratedDrive, sizes)
-    if options.source:  # GPU hosts may lack the bag reader.
-        from st_stereo_ros.data.sources import open_recording
+    settings = EstimatorSettings(**EstimatorSettings.pick(options))
+    everything = 'all' in options.parts
+    bench = _Bench(settings, _clips(options), options.repeats, options.stages or everything)
+    for part in _PARTS if everything else dict.fromkeys(options.parts):
+        try:
+            for title, rows in getattr(bench, part)():
+                print(f'\n{title}\n')
+                print_table(rows)
+        except ModuleNotFoundError as error:
+            if not everything:
+                raise StereoError(f'timing the {part} needs the module {error.name}') from error
+            print(f'\nNot timed: the {part}, which needs the module {error.name}')
 
-        recordings = [open_recording(options.source)]
-    rows = []
-    for recording in recordings:
-        frames = list(itertools.islice(recording, _FRAMES))
-        if not frames:
-            raise StereoError(f'{options.source} has no left and right frames that pair')
-        ours, peer = median_milliseconds(methods, frames, options.repeats)
-        rows.append(
-            {
-                'Size': f'{frames[0].left.shape[1]}x{frames[0].left.shape[0]}',
-                f'{options.model} ms': f'{ours:.1f}',
-                'SGBM ms': f'{peer:.1f}',
-                'Of SGBM': f'{ours / peer:.2f}',
-            }
+
+def _clips(options: argparse.Namespace) -> list[list['StereoFrame']]:
+    from st_stereo_ros.data.synthetic.drive import GeneratedDrive
+
+    if not options.source:
+        drives = [GeneratedDrive(parse_size(text)) for text in options.sizes]
+        return [list(itertools.islice(drive, _FRAMES)) for drive in drives]
+    from st_stereo_ros.data.sources import open_recording  # GPU hosts may lack the bag reader.
+
+    if frames := list(itertools.islice(open_recording(options.source), _FRAMES)):
+        return [frames]
+    raise StereoError(f'{options.source} has no left and right frames that pair')
+
+
+@dataclasses.dataclass
+class _Bench:
+    settings: EstimatorSettings
+    clips: list[list['StereoFrame']]
+    repeats: int
+    stages: bool
+
+    def estimator(self) -> Tables:
+        from st_stereo_ros import StereoEstimator
+        from st_stereo_ros.evaluation import speed
+        from st_stereo_ros.evaluation.sgbm import TunedSgbm
+
+        ours = StereoEstimator(**dataclasses.asdict(self.settings))
+        peer, clips = TunedSgbm(ours.settings.disparity_range), map(speed.stereo_pairs, self.clips)
+        methods: dict = {self.settings.model: ours, 'SGBM': peer}
+        rows = [speed.against_peer(methods, pairs, self.repeats) for pairs in clips]
+        yield str(ours), rows
+        if self.stages:
+            pairs = speed.stereo_pairs(self.clips[0])
+            yield 'Its stages', speed.estimator_stages(ours.settings, pairs, self.repeats)
+
+    def interpolator(self) -> Tables:
+        from st_stereo_ros import FrameInterpolator
+        from st_stereo_ros.evaluation import speed
+        from st_stereo_ros.evaluation.interpolation import dis_middle
+
+        chosen = self.settings
+        ours = FrameInterpolator(
+            chosen.quality, chosen.device, compile_kernels=chosen.compile_kernels
         )
-    print(f'{estimator}\n')
-    print_table(rows)
+        methods: dict = {'dain-live': ours, 'DIS': dis_middle}
+        clips = [speed.consecutive_pairs(clip) for clip in self.clips]
+        rows = [speed.against_peer(methods, pairs, self.repeats) for pairs in clips]
+        yield str(ours), rows
+        if self.stages:
+            yield 'Its stages', speed.interpolator_stages(ours.settings, clips[0], self.repeats)
+
+    def bag(self) -> Tables:
+        from st_stereo_ros.offline.bench import pairs_per_second
+
+        alone = 1000 / self._estimator_milliseconds()
+        rate = pairs_per_second(self.settings, self.clips[0], 2 * self.repeats)
+        figures = {'Pairs a second': rate, "The estimator's": alone, 'Share': rate / alone}
+        yield 'From bag to bag', [{name: f'{value:.2f}' for name, value in figures.items()}]
+
+    def node(self) -> Tables:
+        from st_stereo_ros.nodes.bench import RATE, measure
+
+        found = measure(self.settings, self.clips[0], self.repeats)
+        figures = {
+            'Image published to points2 received, ms': f'{1000 * found["latency"]:.1f}',
+            'The estimator alone, ms': f'{self._estimator_milliseconds():.1f}',
+            f'Pairs answered at {RATE} Hz': f'{found["answered"]:.0%}',
+            'Start to first depth with a warm cache, s': f'{found["warm"]:.1f}',
+            'The same with an empty one, s': f'{found["cold"]:.1f}',
+            'Peak memory, MB': f'{found["megabytes"]:.0f}',
+        }
+        yield 'stereo_node', [{'Measure': key, 'Value': text} for key, text in figures.items()]
+
+    def thesis(self) -> Tables:
+        from st_stereo_ros.data.synthetic.drive import GeneratedDrive
+        from st_stereo_ros.evaluation import speed, speed_thesis
+        from st_stereo_ros.runtime import choose_device
+
+        device, frames = choose_device(self.settings.device), self.clips[0]
+        size, reach = frames[0].left.shape[:2], self.settings.disparity_range
+        reach += -reach % 24
+        rows = speed_thesis.first_convolution(size, device, reach)
+        yield f'At {size[1]}x{size[0]} and a range of {reach}, on {device}', rows
+        if device.type == 'cpu' and size[0] * size[1] > 384 * 192:
+            small, reach = _THESIS_ON_CPU
+            size, frames = small[::-1], list(GeneratedDrive(small, frames=2))
+        rows = speed_thesis.models(speed.stereo_pairs(frames), device, reach)
+        yield f'At {size[1]}x{size[0]} and a range of {reach}, on {device}', rows
+
+    def _estimator_milliseconds(self) -> float:
+        from st_stereo_ros import StereoEstimator
+        from st_stereo_ros.evaluation import speed
+
+        ours = StereoEstimator(**dataclasses.asdict(self.settings))
+        pairs = speed.stereo_pairs(self.clips[0])
+        return speed.median_milliseconds([ours], pairs, self.repeats)[0]

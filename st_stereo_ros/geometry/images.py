@@ -31,9 +31,9 @@ def check_pair(left: np.ndarray, right: np.ndarray) -> None:
         )
 
 
-def to_grey(image: np.ndarray) -> np.ndarray:
-    """Return the HxW luminance of an HxW or HxWx3 RGB image."""
-    return image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+def to_grey(image: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """Return the HxW luminance of an HxW or HxWx3 RGB image; the latter's in `out`, if given."""
+    return image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY, out)
 
 
 def to_rgb(image: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ CONTRAST = 2  # The mean step, in grey levels, below which a window has no patte
 def repeating_cells(half: np.ndarray) -> np.ndarray:
     """Take a uint8 image at half size with even sides; return the mask of its 2x2 cells."""
     height, width = half.shape
-    whole = cv2.copyMakeBorder(half, 0, -height % (2 * ROWS), 0, 0, cv2.BORDER_REPLICATE)
+    whole = cv2.copyMakeBorder(half, 0, -height % (2 * ROWS), 0, 0, cv2.BORDER_REFLECT_101)
     rows = cv2.resize(whole, (width, len(whole) // (2 * ROWS)), interpolation=cv2.INTER_AREA)
     blocks = _repeating_blocks(np.diff(rows.astype(np.float32), append=rows[:, -1:]))
     return blocks.repeat(ROWS, 0).repeat(COLUMNS, 1)[: height // 2, : width // 2]

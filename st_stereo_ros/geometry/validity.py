@@ -1,6 +1,7 @@
 """Which pixels of a dense disparity map may be published."""
 
 import cv2
+import numba
 import numpy as np
 
 from st_stereo_ros.geometry.images import to_grey
@@ -75,41 +76,66 @@ def valid_pixels(
     cloud. Such a pixel is nearer than one neighbour and farther than another, whereas the last
     true pixel of a surface has a step on one side only.
     """
-    window = np.ones((3, 3), np.uint8)
-    above, below = cv2.dilate(disparity, window), cv2.erode(disparity, window)
-    cv2.subtract(above, disparity, above)
-    cv2.subtract(disparity, below, below)
-    cv2.min(above, below, above)
-    cv2.scaleAdd(disparity, -EDGE_SHARE, above, above)
-    valid = above <= EDGE_STEP
-    valid &= _trusted(confidence, threshold)
-    valid &= disparity >= MIN_DISPARITY
-    valid &= disparity < disparity_range - RANGE_MARGIN
-    # A pixel whose match would lie left of the right image was not measured, only guessed.
-    columns = np.arange(min(disparity_range, disparity.shape[1]), dtype=np.float32)
-    valid[:, : len(columns)] &= disparity[:, : len(columns)] <= columns
+    cells = np.ascontiguousarray(confidence[::4, ::4])
+    large, rims = _large_regions(cells >= threshold), _hopeless_rims(cells, threshold)
+    least = np.where(large, np.where(rims, max(SURE, threshold), threshold), np.inf)
+    valid = np.empty(disparity.shape, bool)
+    padded = cv2.copyMakeBorder(disparity, 1, 1, 1, 1, cv2.BORDER_REPLICATE)
+    limit = np.float32(disparity_range - RANGE_MARGIN)
+    _judge(padded, np.ascontiguousarray(confidence), least.astype(np.float32), limit, valid)
     return valid
 
 
-def _trusted(confidence: np.ndarray, threshold: float) -> np.ndarray:
-    """Return the confident pixels, less small islands of them and the rims of hopeless patches.
+@numba.njit(cache=True, nogil=True)
+def _judge(
+    padded: np.ndarray,
+    confidence: np.ndarray,
+    least: np.ndarray,
+    limit: np.float32,
+    valid: np.ndarray,
+) -> None:
+    """Fill `valid` from disparity with a rim of one, and each cell's least confidence."""
+    height, width = valid.shape
+    high, low, needed = np.empty((3, width + 4), np.float32)
+    for y in range(height):
+        above, row, below, sure, out = (
+            padded[y],
+            padded[y + 1],
+            padded[y + 2],
+            confidence[y],
+            valid[y],
+        )
+        for x in range(width * (y % 4 == 0)):
+            needed[x] = least[y >> 2, x >> 2]
+        for x in range(width + 2):
+            high[x], low[x] = max(above[x], row[x], below[x]), min(above[x], row[x], below[x])
+        for x in range(width):
+            here = row[x + 1]
+            rise = max(high[x], high[x + 1], high[x + 2]) - here
+            fall = here - min(low[x], low[x + 1], low[x + 2])
+            out[x] = (
+                (min(rise, fall) - np.float32(EDGE_SHARE) * here <= np.float32(EDGE_STEP))
+                & (sure[x] >= needed[x])
+                & (here >= np.float32(MIN_DISPARITY))
+                & (here < limit)
+                & (here <= np.float32(x))  # A match left of the right image is only a guess.
+            )
 
-    Where nothing truly matches, as on an object beyond the range, some spots match by chance, and
-    the background's depth spreads over the outline.
+
+def _large_regions(confident: np.ndarray) -> np.ndarray:
+    """Return the cells in or just before confident regions, less small islands of them.
+
+    Where nothing truly matches, as on an object beyond the range, some spots match by chance.
     """
-    confident = confidence >= threshold
-    cells = np.ascontiguousarray(confident[::4, ::4]).view(np.uint8)
-    _, regions = cv2.connectedComponents(cells, connectivity=4)
-    large = np.bincount(regions.ravel()) >= min(ISLAND_CELLS, cells.size // 8)
+    _, regions = cv2.connectedComponents(confident.view(np.uint8), connectivity=4)
+    large = np.bincount(regions.ravel()) >= min(ISLAND_CELLS, confident.size // 8)
     large[0] = False
-    near_large = cv2.dilate(
-        large.view(np.uint8).take(regions.astype(np.intp)),
-        np.ones((2, 2), np.uint8),
-        anchor=(0, 0),
-    )
-    hopeless = (confidence[::4, ::4] < min(HOPELESS, threshold)).view(np.uint8)
+    inside = large.view(np.uint8).take(regions.astype(np.intp))
+    return cv2.dilate(inside, np.ones((2, 2), np.uint8), anchor=(0, 0))
+
+
+def _hopeless_rims(confidence: np.ndarray, threshold: float) -> np.ndarray:
+    """Return the cells around patches that match nothing, over which the background spreads."""
+    hopeless = (confidence < min(HOPELESS, threshold)).view(np.uint8)
     cores = cv2.erode(hopeless, np.ones((CORE,) * 2, np.uint8))
-    rims = cv2.dilate(cores, np.ones((CORE + 2 * RIM,) * 2, np.uint8))
-    confident &= _to_pixels(near_large, confident.shape)
-    confident &= _to_pixels(rims == 0, confident.shape) | (confidence >= SURE)
-    return confident
+    return cv2.dilate(cores, np.ones((CORE + 2 * RIM,) * 2, np.uint8))

@@ -115,8 +115,10 @@ def _solve(equations: Tensor, weights: Tensor, trust: Tensor) -> Tensor:
 def _eliminate(system: Tensor) -> Tensor:
     """Solve a positive definite Bx12x13 system by Gauss-Jordan elimination, giving Bx1x12.
 
-    Plain arithmetic, unlike torch.linalg, runs in CUDA graphs and in every graph runtime.
+    Plain arithmetic, unlike torch.linalg, runs in CUDA graphs and in ONNX.
     """
+    if torch.jit.is_tracing():  # OpenVINO spends longer on starting each step than on the step.
+        return (torch.inverse(system[:, :, :12]) @ system[:, :, 12:]).transpose(1, 2)
     identity = torch.eye(12, device=system.device)
     for k in range(12):
         row, column = system[:, k : k + 1], system[:, :, k : k + 1]

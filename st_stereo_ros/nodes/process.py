@@ -17,6 +17,7 @@ from rclpy.qos_overriding_options import QoSOverridingOptions
 from rclpy.signals import SignalHandlerOptions
 
 from st_stereo_ros.errors import StereoError
+from st_stereo_ros.memory import reuse_freed_memory
 from st_stereo_ros.nodes.transport import prefer_large_messages
 
 _REPEAT_SECONDS = 5.0
@@ -72,6 +73,7 @@ class PackageNode(Node):
 def run_node(create: Callable[[], PackageNode]) -> NoReturn:
     """Run a node until it is interrupted or done. A user's error is one line, and status 1."""
     prefer_large_messages()
+    reuse_freed_memory()
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     try:
         node = create()

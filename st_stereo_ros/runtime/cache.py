@@ -16,9 +16,8 @@ _SIZES_KEPT = 3
 
 @functools.cache
 def _code_digest() -> bytes:
-    package = Path(__file__).parent.parent
-    folders = (package / name for name in ('models', 'runtime', 'geometry'))
-    sources = sorted(path for folder in folders for path in folder.rglob('*.py'))
+    here = Path(__file__).parent
+    sources = [here / 'compiled.py', *sorted((here.parent / 'models').rglob('*.py'))]
     return hashlib.sha256(b''.join(map(Path.read_bytes, sources))).digest()
 
 
@@ -32,10 +31,14 @@ def recall(recent: OrderedDict, key: Hashable, make: Callable[[], Any]) -> Any:
     return recent[key]
 
 
+def cache_folder() -> Path:
+    """Return the folder for all that is compiled."""
+    return Path(os.environ.get('XDG_CACHE_HOME') or Path.home() / '.cache') / 'st_stereo_ros'
+
+
 def cached_path(network: nn.Module, suffix: str, *facts: object) -> Path:
     """Return a path that changes with the code, the weights, torch's version and the `facts`."""
     digest = hashlib.sha256(_code_digest() + repr((torch.__version__, facts)).encode())
     for tensor in network.state_dict().values():
         digest.update(tensor.cpu().numpy().tobytes())
-    folder = Path(os.environ.get('XDG_CACHE_HOME') or Path.home() / '.cache') / 'st_stereo_ros'
-    return folder / f'{type(network).__name__}-{digest.hexdigest()[:24]}{suffix}'
+    return cache_folder() / f'{type(network).__name__}-{digest.hexdigest()[:24]}{suffix}'

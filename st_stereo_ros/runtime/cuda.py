@@ -57,7 +57,7 @@ class CudaRuntime(PlainRuntime):
             key = left.shape[:2], threshold
             first, later = recall(self._replays, key, lambda: self._record(*key))
             self.name, chosen = later.name, later if self._state else first
-            outputs = chosen(to_grey(left), to_grey(right))
+            outputs = chosen(*map(to_grey, (left, right), chosen.arrays))
             self._state = tuple(outputs[3:])
             later.hold(*self._state)
             return chosen.fetch(*outputs[:3])
@@ -71,11 +71,4 @@ class CudaRuntime(PlainRuntime):
         first = Replay(work, self._models, before, _TOLERANCES)
         outputs = first(*before)
         first.fetch(outputs[0])
-        return first, Replay(
-            work,
-            self._models,
-            (*now, *outputs[3:]),
-            _TOLERANCES,
-            label=repr(work.args),
-            compile_kernels=self._compile,
-        )
+        return first, Replay(work, self._models, (*now, *outputs[3:]), _TOLERANCES, self._compile)

@@ -7,8 +7,8 @@ import torch
 
 
 def capture(
-    work: Callable[[], None], device: torch.device, pool: Any = None
-) -> Callable[[], None]:
+    work: Callable[[], object], device: torch.device, pool: Any = None
+) -> Callable[[], object]:
     """Record `work` as a CUDA graph and return its replay. Other devices just run it.
 
     Graphs that never run at the same time may share a memory `pool`.

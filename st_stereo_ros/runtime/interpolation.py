@@ -81,7 +81,8 @@ class CpuInterpolation:
         return torch.from_numpy(np.atleast_3d(padded)).permute(2, 0, 1)[None]
 
 
-def _padded(image: Tensor) -> Tensor:
+def padded_image(image: Tensor) -> Tensor:
+    """Turn an HxW or HxWxC tensor into the model's 1xCxHxW."""
     bottom, right = _margins(image.shape)
     planes = torch.atleast_3d(image).permute(2, 0, 1)[None].float()
     return functional.pad(planes, (0, right, 0, bottom), 'replicate')
@@ -89,7 +90,7 @@ def _padded(image: Tensor) -> Tensor:
 
 def _track(accurate: bool, model: DainLive, *maps: Tensor) -> tuple[Tensor, ...]:
     """Return the first three members of `Tracked`, then what `_draw` takes."""
-    first, second, *measured = map(_padded, maps)
+    first, second, *measured = map(padded_image, maps)
     disparities: Any = tuple(measured) or None
     pair = model.prepare(first, second, disparities, accurate)
     found = pair.track[0].clone(), pair.cut, pair.images[2].mean(1)
@@ -139,23 +140,16 @@ class CudaInterpolation:
         return Tracked(track, cut, grey, draw)
 
     def _record(self, shape: tuple[int, ...], measured: bool) -> tuple[Replay, Replay]:
-        def recorded(work: functools.partial, tolerance: float, *examples: Any) -> Replay:
-            return Replay(
-                work,
-                self._models,
-                examples,
-                [tolerance],
-                label=f'{work.func.__name__} {work.args} {list(self._models[0].modules())}',
-                compile_kernels=self._compile,
-            )
-
         maps = [replay.moving_pattern(shape, shift) for shift in (0, 6)]
         maps += [np.ones(shape[:2], np.float32)] * (2 * measured)
-        tracker = recorded(functools.partial(_track, self._accurate), 0.25, *maps)
+        work: Callable = functools.partial(_track, self._accurate)
+        tracker = Replay(work, self._models, maps, [0.25], self._compile)
         outputs = tracker(*maps)
         tracker.fetch(outputs[0])
-        draw = functools.partial(_draw, self._accurate, shape[:2])
-        return tracker, recorded(draw, 8, _moment(0.5), *outputs[3:])
+        work = functools.partial(_draw, self._accurate, shape[:2])
+        return tracker, Replay(
+            work, self._models, [_moment(0.5), *outputs[3:]], [8], self._compile
+        )
 
 
 def _moment(time: float) -> np.ndarray:

@@ -57,8 +57,7 @@ def _large_regions(cells: Tensor, least: int) -> Tensor:
 
     def over_runs(values: Tensor, axis: int) -> Tensor:
         sums = values.new_zeros([side + 1 for side in values.shape])
-        index = runs[axis].clamp(0, values.shape[axis])
-        return sums.scatter_add(axis, index, values).gather(axis, index) * cells
+        return sums.scatter_add(axis, runs[axis], values).gather(axis, runs[axis]) * cells
 
     large = (over_runs(over_runs(cells.float(), 1), 0) >= max(least, 1)).float()
     for axis in (1, 0, 1):
@@ -70,7 +69,7 @@ def _repeating_cells(half: Tensor) -> Tensor:
     """Do what `stripes.repeating_cells` does."""
     (height, width), (shortest, longest) = half.shape, stripes.PERIODS
     tall, wide, size = 2 * stripes.ROWS, stripes.BLOCK, stripes.SPAN * stripes.BLOCK
-    rows = _shrink(functional.pad(half[None], (0, 0, 0, -height % tall), 'replicate'), tall, 1)[0]
+    rows = _shrink(_mirrored(half[None], 1, 0, -height % tall), tall, 1)[0]
     padding = -width % wide + size - wide + longest
     steps = functional.pad(rows.diff(append=rows[:, -1:]), (0, padding))
     later = steps.unfold(1, steps.shape[1] - longest, 1)
@@ -99,12 +98,16 @@ def _shrink(images: Tensor, down: int, across: int) -> Tensor:
     return (means + 0.5).floor() if across > 1 else means.round()
 
 
+def _mirrored(maps: Tensor, axis: int, before: int, after: int) -> Tensor:
+    """Pad by reflection, even where the margins are wider than the maps."""
+    last = maps.shape[axis] - 1
+    phase = (_count(before + last + 1 + after, maps) + last - before) % max(2 * last, 1)
+    return maps.index_select(axis, (phase - last).abs())
+
+
 def _blur(maps: Tensor, size: int) -> Tensor:
-    """Average square windows of CxHxW maps, mirrored at their borders however small they are."""
     for axis, window in ((1, (size, 1)), (2, (1, size))):
-        last = maps.shape[axis] - 1
-        phase = (_count(last + size, maps) + last - size // 2) % max(2 * last, 1)
-        maps = functional.avg_pool2d(maps.index_select(axis, (phase - last).abs()), window, 1)
+        maps = functional.avg_pool2d(_mirrored(maps, axis, size // 2, size // 2), window, 1)
     return maps
 
 

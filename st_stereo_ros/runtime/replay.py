@@ -2,25 +2,22 @@
 
 import copy
 import logging
+import os
 import weakref
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from st_stereo_ros.errors import StereoError
-from st_stereo_ros.files import replacing
 from st_stereo_ros.models import layers
 from st_stereo_ros.models.stereo import DetailFilter
 from st_stereo_ros.runtime import graphs
-from st_stereo_ros.runtime.cache import cached_path
+from st_stereo_ros.runtime.cache import cache_folder
 
 PLAIN, RECORDED, COMPILED = 'torch fp32', 'CUDA graphs, fp16', 'compiled CUDA graphs, fp16'
 _MAX_MISMATCH = 0.02  # Of the values in each checked output. Rounding flips a few near-ties.
 _PINNED_KEPT = 16
-_OPTIONS: dict[str, bool] = {}
 _log = logging.getLogger(__name__)
 Outputs = Sequence[Tensor]
 
@@ -46,8 +43,7 @@ def moving_pattern(shape: tuple[int, ...], shift: int) -> np.ndarray:
 class Replay:
     """One shape of a network's work. The next call overwrites its outputs.
 
-    It uses compiled kernels if they are in the cache, and plain fp32 torch if the recorded graph
-    fails or disagrees with that.
+    It uses plain fp32 torch if the recorded graph fails or disagrees with that.
     """
 
     def __init__(
@@ -56,8 +52,6 @@ class Replay:
         models: tuple[nn.Module, nn.Module],
         examples: Sequence[np.ndarray | Tensor],
         tolerances: Sequence[float],
-        *,
-        label: str | None = None,
         compile_kernels: bool = False,
     ) -> None:
         """Record `work(model, *inputs)`.
@@ -65,19 +59,19 @@ class Replay:
         Args:
             work: Takes a model and tensors on its device, and returns tensors.
             models: The model, and its `halved` copy.
-            examples: Inputs as they will be given: arrays on the host, or tensors on the device.
+            examples: Inputs like those to come: arrays from the host, then tensors to `hold`.
             tolerances: How far each of the first outputs may be from plain torch's.
-            label: All that tells this work from other work of the model, if it may be compiled.
-            compile_kernels: Whether to compile kernels that the cache lacks, which takes minutes.
+            compile_kernels: Whether to try `torch.compile` first.
         """
         self._device = device = next(models[0].parameters()).device
         self._inputs = [torch.as_tensor(each).to(device, copy=True) for each in examples]
-        self._staging = [
+        self._staged = [
             torch.empty_like(kept, device='cpu', pin_memory=device.type == 'cuda')
-            if isinstance(each, np.ndarray)
-            else None
             for each, kept in zip(examples, self._inputs, strict=True)
+            if isinstance(each, np.ndarray)
         ]
+        self.arrays = [each.numpy() for each in self._staged]  # Writing here saves a copy.
+        self._models = models  # The graph reads their weights.
         self._outputs: list[Tensor] = []
         self._pinned: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
 
@@ -91,27 +85,22 @@ class Replay:
         self.name, self._run = PLAIN, self._keeping(plain)
         self._run()
         expected = list(zip(self._outputs, tolerances, strict=False))
-        if label:
-            card = torch.cuda.get_device_name(device) if device.type == 'cuda' else ''
-            shapes = [(each.shape, each.stride(), each.dtype) for each in self._inputs]
-            path = cached_path(models[0], '.pt2', label, card, shapes)
-            if compile_kernels and not path.exists():
-                _compile(half, self._inputs, path)
-            if path.exists() and self._adopt(COMPILED, lambda: _load(path, device), expected):
-                return
-        self._adopt(RECORDED, lambda: half, expected)
+        if not (compile_kernels and self._adopt(COMPILED, _compiled(half), expected)):
+            self._adopt(RECORDED, half, expected)
 
-    def __call__(self, *inputs: np.ndarray | Tensor) -> Outputs:
-        """Start the work, without waiting for it. Inputs that are left out stay as they were."""
-        for given, staged, kept in zip(inputs, self._staging, self._inputs, strict=False):
-            if staged is not None:
-                np.copyto(staged.numpy(), given)
-            kept.copy_(torch.as_tensor(given) if staged is None else staged, non_blocking=True)
+    def __call__(self, *inputs: np.ndarray) -> Outputs:
+        """Start the work on the host's inputs and those that are held, without waiting for it."""
+        for given, array, staged, kept in zip(
+            inputs, self.arrays, self._staged, self._inputs, strict=False
+        ):
+            if given is not array:
+                np.copyto(array, given)
+            kept.copy_(staged, non_blocking=True)
         self._run()
         return tuple(self._outputs)
 
     def hold(self, *inputs: Tensor) -> None:
-        """Set the last inputs ahead of a call, which costs no time while the device is busy."""
+        """Set the inputs that come from the device, for all later calls."""
         torch._foreach_copy_(self._inputs[-len(inputs) :], inputs)
 
     def fetch(self, *outputs: Tensor) -> list[np.ndarray]:
@@ -129,7 +118,7 @@ class Replay:
             torch.cuda.current_stream(self._device).synchronize()
         return arrays
 
-    def _keeping(self, function: Callable[..., Outputs]) -> Callable[[], None]:
+    def _keeping(self, function: Callable[..., Outputs]) -> Callable[[], object]:
         inputs, outputs = self._inputs, self._outputs  # Not `self`: a cycle would hold GPU memory.
 
         @torch.no_grad()
@@ -138,15 +127,12 @@ class Replay:
 
         return run
 
-    def _adopt(
-        self, name: str, make: Callable[[], Callable], expected: list[tuple[Tensor, float]]
-    ) -> bool:
+    def _adopt(self, name: str, function: Callable, expected: list[tuple[Tensor, float]]) -> bool:
         try:
-            function = make()
             run = graphs.capture(self._keeping(function), self._device)
             run()
-        except RuntimeError as error:
-            _log.warning('not using %s, as that failed: %s', name, error)
+        except Exception as error:
+            _log.warning('not using %s, as that failed: %s', name, str(error).partition('\n')[0])
             return False
         mismatch = max(
             1 - float(((found.float() - wanted.float()).abs() <= tolerance).float().mean())
@@ -156,32 +142,11 @@ class Replay:
             _log.warning('not using %s, as that differs in %.1f%% of values', name, 100 * mismatch)
             return False
         self.name, self._run = name, run
-        self._function = function  # The graph reads the weights that it holds.
         return True
 
 
-def _compile(function: Callable[..., Outputs], inputs: list[Tensor], path: Path) -> None:
-    """Fuse the many small kernels between convolutions, ahead of time."""
-    from torch._inductor import aoti_compile_and_package
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    _log.info('compiling kernels, which takes minutes; later runs will find them in %s', path)
-    try:
-        with torch.no_grad(), replacing(path) as temporary:
-            # Tracing first writes autocast's conversions into the graph.
-            program = torch.export.export(make_fx(function)(*inputs), tuple(inputs))
-            aoti_compile_and_package(
-                program, package_path=str(temporary), inductor_configs=dict(_OPTIONS)
-            )
-    except (OSError, RuntimeError) as error:
-        raise StereoError(
-            'compile_kernels failed; it needs a C++ compiler and the CUDA toolkit: '
-            + str(error).strip().partition('\n')[0]
-        ) from error
-
-
-def _load(path: Path, device: torch.device) -> Callable[..., Outputs]:
-    from torch._inductor import aoti_load_package
-
-    index = torch.cuda.current_device() if device.type == 'cuda' else -1
-    return aoti_load_package(str(path), run_single_threaded=True, device_index=index)
+def _compiled(function: Callable[..., Outputs]) -> Callable[..., Outputs]:
+    """Fuse the many small kernels between convolutions."""
+    os.environ.setdefault('TORCHINDUCTOR_CACHE_DIR', str(cache_folder() / 'kernels'))
+    _log.info('compiling kernels, which takes minutes unless they are in the cache')
+    return torch.compile(function, fullgraph=True, dynamic=False)

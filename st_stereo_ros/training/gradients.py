@@ -35,7 +35,7 @@ class Gradients:
         self._pool = torch.cuda.graph_pool_handle() if self._device.type == 'cuda' else None
         self._inputs: dict[str, Tensor] = {}
         self._outputs: dict[str, Tensor] = {}
-        self._replays: dict[tuple, Callable[[], None]] = {}
+        self._replays: dict[tuple, Callable[[], object]] = {}
         self._flat = torch.zeros(sum(p.numel() for p in parameters), device=self._device)
         pieces = self._flat.split([p.numel() for p in parameters])
         for weight, piece in zip(parameters, pieces, strict=True):

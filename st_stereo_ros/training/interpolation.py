@@ -82,7 +82,7 @@ def _motion_loss(frame: Frame, middle: Tensor) -> Tensor:
     lean = frame.motions[1][:, 4:5]
     first, second = _at_cells(middle, lean)[:, 2:3].chunk(2)
     blend = functional.binary_cross_entropy_with_logits(lean, (1 + second - first) / 2)
-    return torch.stack(losses).sum() + blend
+    return torch.stack(losses).sum() + 0.3 * blend
 
 
 def _picture_loss(image: Tensor, batch: dict[str, Any]) -> Tensor:

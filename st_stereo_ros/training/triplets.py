@@ -16,7 +16,7 @@ from st_stereo_ros.data.synthetic.solids import log_uniform
 from st_stereo_ros.training.batches import Sample
 
 _MARGIN = 64
-_COLLAGES = 0.6  # Of the scenes.
+_COLLAGES = 0.68  # Of the scenes.
 
 
 def _enliven(scene: Scene, rng: np.random.Generator) -> Scene:
