@@ -14,7 +14,7 @@ from st_stereo_ros.errors import StereoError
 from st_stereo_ros.geometry.alignment import check_alignment
 from st_stereo_ros.geometry.cloud import thin_cloud
 from st_stereo_ros.geometry.images import to_grey
-from st_stereo_ros.geometry.near import find_too_close
+from st_stereo_ros.geometry.near import find_too_close, match_thumbnails
 from st_stereo_ros.geometry.validity import doubt_blank_regions, valid_pixels
 from st_stereo_ros.messages import decode
 from st_stereo_ros.stream.newest import NewestOnlyWorker
@@ -161,7 +161,8 @@ def test_real_pairs_are_sound_and_nothing_in_them_is_too_close(data):
         for case in benchmark.cases:
             left, right = map(read_image, case.pairs[-1])
             assert check_alignment(left, right, 0), case.name
-            assert find_too_close(left, right, 186, np.zeros(left.shape[:2], bool)) is None
+            near = match_thumbnails(left, right, 186)
+            assert near is None or find_too_close(near, np.zeros(left.shape[:2], bool)) is None
             with pytest.raises(StereoError, match='swapped'):
                 check_alignment(right, left, 0)
             with pytest.raises(StereoError, match='not rectified'):

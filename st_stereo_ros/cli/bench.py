@@ -91,7 +91,10 @@ class _Bench:
         ours = StereoEstimator(**dataclasses.asdict(self.settings))
         peer, clips = TunedSgbm(ours.settings.disparity_range), map(speed.stereo_pairs, self.clips)
         methods: dict = {self.settings.model: ours, 'SGBM': peer}
-        rows = [speed.against_peer(methods, pairs, self.repeats) for pairs in clips]
+        rows = [
+            speed.against_peer(methods, pairs, self.repeats, ours.settings.device)
+            for pairs in clips
+        ]
         yield str(ours), rows
         if self.stages:
             pairs = speed.stereo_pairs(self.clips[0])
@@ -108,7 +111,10 @@ class _Bench:
         )
         methods: dict = {'dain-live': ours, 'DIS': dis_middle}
         clips = [speed.consecutive_pairs(clip) for clip in self.clips]
-        rows = [speed.against_peer(methods, pairs, self.repeats) for pairs in clips]
+        rows = [
+            speed.against_peer(methods, pairs, self.repeats, ours.settings.device)
+            for pairs in clips
+        ]
         yield str(ours), rows
         if self.stages:
             yield 'Its stages', speed.interpolator_stages(ours.settings, clips[0], self.repeats)
@@ -127,7 +133,7 @@ class _Bench:
         found = measure(self.settings, self.clips[0], self.repeats)
         figures = {
             'Image published to points2 received, ms': f'{1000 * found["latency"]:.1f}',
-            'The estimator alone, ms': f'{self._estimator_milliseconds():.1f}',
+            'The estimator alone, ms': f'{1000 * found["estimator"]:.1f}',
             f'Pairs answered at {RATE} Hz': f'{found["answered"]:.0%}',
             'Start to first depth with a warm cache, s': f'{found["warm"]:.1f}',
             'The same with an empty one, s': f'{found["cold"]:.1f}',

@@ -53,16 +53,17 @@ def median_milliseconds(
     return [1000 * statistics.median(times[warm_up:]) for times in seconds]
 
 
-def against_peer(methods: dict[str, Callable], pairs: Pairs, repeats: int) -> Row:
-    """Time our method and a peer, which are given in that order."""
+def against_peer(methods: dict[str, Callable], pairs: Pairs, repeats: int, device: str) -> Row:
+    """Time our method and a peer, which are given in that order. On a CPU they take turns."""
     (name, peer_name), (height, width) = methods, pairs[0][0].shape[:2]
-    ours, peer = median_milliseconds(list(methods.values()), pairs, repeats)
+    groups = [[*methods.values()]] if device == 'cpu' else [[each] for each in methods.values()]
+    ours, peer = (t for group in groups for t in median_milliseconds(group, pairs, repeats))
     return {
         'Size': f'{width}x{height}',
         f'{name} ms': milliseconds(ours),
         f'{peer_name} ms': milliseconds(peer),
         f'Of {peer_name}': f'{ours / peer:.2f}',
-        'ms a megapixel': f'{ours * 1e6 / (width * height):.0f}',
+        'ms a megapixel': milliseconds(ours * 1e6 / (width * height)),
     }
 
 

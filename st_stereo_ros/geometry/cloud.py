@@ -1,6 +1,8 @@
 """Point clouds as float32 arrays of x, y, z and a packed colour: 16 bytes a point."""
 
-import cv2
+import math
+
+import numba
 import numpy as np
 
 from st_stereo_ros.geometry.rig import StereoRig
@@ -11,21 +13,47 @@ def fill_cloud(rig: StereoRig, depth: np.ndarray, image: np.ndarray, cloud: np.n
     height, width = depth.shape
     across = ((np.arange(width) - rig.cx) / rig.fx).astype(np.float32)
     down = ((np.arange(height) - rig.cy) / rig.fy).astype(np.float32)
-    colour = cv2.cvtColor(image, cv2.COLOR_GRAY2BGRA if image.ndim == 2 else cv2.COLOR_RGB2BGRA)
-    # With an alpha of 255, half of all colours would read as NaN, and filters would drop them.
-    packed = (colour.view(np.uint32)[..., 0] & 0xFFFFFF).view(np.float32)
-    cv2.merge([depth * across, depth * down[:, None], depth, packed], cloud)
+    _fill(across, down, depth, np.ascontiguousarray(np.atleast_3d(image)), cloud)
+
+
+@numba.njit(cache=True, nogil=True)
+def _fill(
+    across: np.ndarray, down: np.ndarray, depth: np.ndarray, image: np.ndarray, cloud: np.ndarray
+) -> None:
+    words, green, blue = cloud.view(np.uint32), image.shape[2] // 2, image.shape[2] - 1
+    for y in range(len(down)):
+        for x in range(len(across)):
+            z = depth[y, x]
+            cloud[y, x, 0], cloud[y, x, 1], cloud[y, x, 2] = z * across[x], z * down[y], z
+            # With an alpha of 255, half of all colours would read as NaN, and be filtered out.
+            words[y, x, 3] = image[y, x, 0] << 16 | image[y, x, green] << 8 | image[y, x, blue]
 
 
 def thin_cloud(cloud: np.ndarray, voxel_size: float, max_range: float) -> np.ndarray:
     """Return Nx4: one measured point from each occupied voxel within `max_range` metres."""
     points = cloud.reshape(-1, 4)
-    points = points.compress(points[:, 2] <= max_range, 0)
-    x, y, z = points[:, :3].T
-    points = points.compress(x * x + y * y + z * z <= max_range**2, 0)
-    # The settings' limits keep each index within 20 bits.
-    cells = np.floor(points[:, :3].T / np.float32(voxel_size)).astype(np.int64)
-    keys = (cells[0] << 42) + (cells[1] << 21) + cells[2]
-    # Neighbours in a row mostly share a voxel, and dropping them first shortens the sort.
-    starts = np.flatnonzero(np.diff(keys, prepend=keys[:1] - 1))
-    return points[starts[np.unique(keys[starts], return_index=True)[1]]]
+    places, keys = _voxel_entries(points, np.float32(voxel_size), np.float32(max_range))
+    return points[places[np.unique(keys, return_index=True)[1]]]
+
+
+@numba.njit(cache=True, nogil=True, error_model='numpy')
+def _voxel_entries(
+    points: np.ndarray, voxel_size: np.float32, max_range: np.float32
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the places and voxels of points in range, less most that share a voxel."""
+    places, keys, count = np.empty(len(points), np.int64), np.empty(len(points), np.int64), 0
+    recent = np.full(4096, 1 << 62)  # Forgetting some costs only a longer sort.
+    for place in range(len(points)):
+        x, y, z = points[place, 0], points[place, 1], points[place, 2]
+        if x * x + y * y + z * z <= max_range * max_range:
+            # The settings' limits keep each index within 20 bits.
+            i, j, k = (
+                math.floor(x / voxel_size),
+                math.floor(y / voxel_size),
+                math.floor(z / voxel_size),
+            )
+            key, slot = (i << 42) + (j << 21) + k, (i + 1021 * j + 173 * k) & 4095
+            if recent[slot] != key:
+                recent[slot], places[count], keys[count] = key, place, key
+                count += 1
+    return places[:count], keys[:count]

@@ -14,15 +14,10 @@ _DISPARITIES = 96  # So the search reaches about 0.6 of the image's width.
 _MIN_SHARE = 0.015  # Of the image; smaller patches are false matches.
 
 
-def find_too_close(
-    left: np.ndarray, right: np.ndarray, limit: float, valid: np.ndarray
-) -> np.ndarray | None:
-    """Return the HxW mask of surfaces with a disparity over `limit` px, or None if there are none.
-
-    A surface that is mostly `valid` has been measured by the network, which is then believed.
-    """
-    height, width = valid.shape
-    shrink = max(round(width / _WIDTH), 1)
+def match_thumbnails(left: np.ndarray, right: np.ndarray, limit: float) -> np.ndarray | None:
+    """Return the small mask of what matches at over `limit` px, or None if nothing can."""
+    height, width = left.shape[:2]
+    shrink = _shrink(width)
     size = width // shrink, height // shrink
     if min(size) < 16 or limit >= _DISPARITIES * shrink:
         return None
@@ -41,6 +36,16 @@ def find_too_close(
     )
     disparity = matcher.compute(left, right)[:, _DISPARITIES:] / 16
     near = (disparity * shrink > limit) & (disparity <= np.arange(size[0]))
+    return near if near.mean() >= _MIN_SHARE else None
+
+
+def find_too_close(near: np.ndarray, valid: np.ndarray) -> np.ndarray | None:
+    """Return the HxW mask of the large surfaces in `near`, or None if there are none.
+
+    A surface that is mostly `valid` has been measured by the network, which is then believed.
+    """
+    (height, width), size = valid.shape, near.shape[::-1]
+    shrink = _shrink(width)
     count, patches = cv2.connectedComponents(near.astype(np.uint8))
     area = np.bincount(patches.ravel(), minlength=count)
     measured = np.bincount(
@@ -55,6 +60,10 @@ def find_too_close(
         believed[patches.astype(np.intp)].astype(np.uint8), np.ones((3, 3), np.uint8)
     )
     return cv2.resize(mask, (width, height), interpolation=cv2.INTER_NEAREST_EXACT).view(bool)
+
+
+def _shrink(width: int) -> int:
+    return max(round(width / _WIDTH), 1)
 
 
 def _thumbnail(image: np.ndarray, size: tuple[int, int], shrink: int) -> np.ndarray:

@@ -52,4 +52,5 @@ class StereoRig:
 
     def depth(self, disparity: np.ndarray, valid: np.ndarray) -> np.ndarray:
         """Return float32 metres, NaN where not `valid`, from disparity that is 0 at infinity."""
-        return np.float32(self.fx * self.baseline) / np.where(valid, disparity, np.float32('nan'))
+        depth = np.where(valid, disparity, np.float32('nan'))
+        return np.divide(np.float32(self.fx * self.baseline), depth, depth)

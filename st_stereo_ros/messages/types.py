@@ -32,11 +32,12 @@ def for_node(kind: str, /, **fields: Any) -> Any:
     """Make an rclpy message."""
     message = ros_type(kind)()
     for name, value in fields.items():
-        if isinstance(value, np.ndarray):
-            # The one type that rclpy takes without looking at each element.
-            values, value = value, array.array(value.dtype.char)
-            value.frombytes(values.view(np.uint8).data)
-        setattr(message, name, value)
+        if isinstance(value, np.ndarray) and isinstance(
+            field := getattr(message, name), array.array
+        ):
+            field.frombytes(value.view(np.uint8).data)  # Assigning would check and copy it again.
+        else:
+            setattr(message, name, value)
     return message
 
 

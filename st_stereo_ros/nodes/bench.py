@@ -22,6 +22,7 @@ from st_stereo_ros.messages import decode, encode
 from st_stereo_ros.nodes.demo import isolate, running
 from st_stereo_ros.nodes.transport import prefer_large_messages
 from st_stereo_ros.settings import EstimatorSettings, PlayerSettings
+from st_stereo_ros.stream.estimator import StereoEstimator
 
 RATE = 20  # Hertz.
 _SIDES = ('left', 'right')
@@ -80,7 +81,7 @@ class _Camera:
                 if process.poll() is not None or time.monotonic() > start + _PATIENCE_SECONDS:
                     raise StereoError('stereo_node gave no depth; `st-stereo demo` will say why')
                 self.send()
-                self.spin(0.2, lambda: self.latencies)
+                self.spin(0.1, lambda: self.latencies)
             yield process.pid, time.monotonic() - start
         self.spin(0.5)
 
@@ -93,8 +94,17 @@ def measure(
 ) -> dict[str, float]:
     """Return `cold` and `warm` seconds to first depth, `latency`, `answered` and `megabytes`.
 
-    `answered` is the share of pairs that get a cloud when they come at `RATE`.
+    `estimator` is its time in this process, which takes turns with the node. `answered` is
+    the share of pairs that get a cloud when they come at `RATE`.
     """
+    estimator, cycle = StereoEstimator(**EstimatorSettings.pick(settings)), there_and_back(frames)
+    estimator.warm_up(frames[0].left, frames[0].right)
+
+    def alone() -> float:
+        frame, start = next(cycle), time.monotonic()
+        estimator(frame.left, frame.right)
+        return time.monotonic() - start
+
     isolate()
     prefer_large_messages()
     rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
@@ -105,17 +115,18 @@ def measure(
             with camera.answered(settings, **caches) as (_, found['cold']):
                 pass
             with camera.answered(settings, **caches) as (process, found['warm']):
-                found |= _steady(camera, repeats)
+                found |= _steady(camera, repeats, alone)
                 status = Path(f'/proc/{process}/status').read_text()
         return found | {'megabytes': int(re.findall(r'VmHWM:\s*(\d+)', status)[0]) / 1024}
     finally:
         rclpy.try_shutdown()
 
 
-def _steady(camera: _Camera, repeats: int) -> dict[str, float]:
+def _steady(camera: _Camera, repeats: int, alone: Callable[[], float]) -> dict[str, float]:
     camera.spin(3)  # Pairs from the start may still be on their way.
-    times = []
+    times, own = [], []
     for _ in range(repeats):
+        own.append(alone())
         camera.latencies.clear()
         camera.send()
         camera.spin(_PATIENCE_SECONDS, lambda: camera.latencies)
@@ -126,4 +137,8 @@ def _steady(camera: _Camera, repeats: int) -> dict[str, float]:
         camera.send()
         camera.spin(start + index / RATE - time.monotonic())
     camera.spin(3 * max(times))
-    return {'latency': statistics.median(times), 'answered': len(camera.latencies) / count}
+    return {
+        'latency': statistics.median(times),
+        'estimator': statistics.median(own),
+        'answered': len(camera.latencies) / count,
+    }

@@ -1,5 +1,6 @@
 """The nodes' executables. They import ROS and torch late, so that both can fail politely."""
 
+import gc
 import importlib.util
 import os
 import signal
@@ -21,6 +22,7 @@ def require_ros() -> None:
 def _start(module: str, node: str) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # Until the node runs, nothing needs closing.
         signal.signal(number, lambda *_: os._exit(0))
+    gc.disable()  # Imports make no garbage, yet so many objects that each search takes long.
     try:
         require_ros()
         create = getattr(importlib.import_module(f'st_stereo_ros.nodes.{module}'), node)
@@ -33,6 +35,8 @@ def _start(module: str, node: str) -> None:
         )
     from st_stereo_ros.nodes.process import run_node
 
+    gc.freeze()
+    gc.enable()
     run_node(create)
 
 

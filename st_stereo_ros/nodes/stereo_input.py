@@ -20,6 +20,7 @@ from st_stereo_ros.stream.pairing import Pairer
 STEREO_TOPICS = {'left': 'left/image_rect', 'right': 'right/image_rect'}
 _CAMERA_TYPES = {f'sensor_msgs/msg/{name}' for name in ('Image', 'CompressedImage', 'CameraInfo')}
 _QUIET_SECONDS = 2.0
+_REFRESH_SECONDS = 0.5
 _log = logging.getLogger(__name__)
 
 
@@ -59,7 +60,7 @@ class StereoInput:
         self._cameras: list[Camera | None] = [None] * count
         self._uncalibrated: MessagePair | None = None
         self._heard, self._stamps, self._faults = [0.0] * count, [0] * count, [''] * count
-        self._paired = 0.0
+        self._paired = self._refreshed = 0.0
 
         def subscribe(kind: type, names: list, receive: Callable) -> list[MatchedSubscription]:
             return [
@@ -72,7 +73,11 @@ class StereoInput:
         self.images = subscribe(Image, list(topics.values()), self._on_image)
 
     def refresh(self) -> None:
-        """Follow publishers that came or went."""
+        """Follow publishers that came or went. While pairs come, it looks less often."""
+        now = time.monotonic()
+        if now - min(self._paired, self._refreshed) < _REFRESH_SECONDS:
+            return
+        self._refreshed = now
         for subscription in (*self._infos, *self.images):
             subscription.refresh()
 

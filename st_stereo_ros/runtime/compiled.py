@@ -7,18 +7,19 @@ import sys
 import warnings
 from collections import OrderedDict
 from collections.abc import Iterable
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from st_stereo_ros.files import replacing
+from st_stereo_ros.files import write_bytes
 from st_stereo_ros.runtime.cache import cached_path, recall
 
 # Where a CPU has bf16, OpenVINO would use it for everything, and round disparity to whole pixels.
 _CONFIG = {'INFERENCE_PRECISION_HINT': 'f32', 'PERFORMANCE_HINT': 'LATENCY'}
+_CPU_PROPERTIES = 'FULL_DEVICE_NAME', 'OPTIMIZATION_CAPABILITIES'
+_LAST = 'channels last'  # In the name of such an output.
 _log = logging.getLogger(__name__)
 
 
@@ -85,15 +86,20 @@ class CompiledStage(nn.Module):
         return outputs if len(outputs) > 1 else outputs[0]
 
     def _compile(self, inputs: tuple[Tensor, ...], key: tuple) -> Any:
-        path = cached_path(self.stage, '.xml', _openvino().__version__, key)
+        cpu = [_core().get_property('CPU', name) for name in _CPU_PROPERTIES]
+        path = cached_path(self.stage, '.blob', _openvino().__version__, cpu, key)
         try:
-            graph = _core().read_model(path)
-        except RuntimeError:  # Not there yet, or damaged.
-            graph = self._convert(inputs, path)
-        outputs_last = [flag == '1' for flag in graph.get_rt_info('channels_last').astype(str)]
-        return _core().compile_model(graph, 'CPU', _CONFIG).create_infer_request(), outputs_last
+            compiled = _core().import_model(path.read_bytes(), 'CPU', _CONFIG)
+        except (OSError, RuntimeError):  # Not there yet, or damaged.
+            compiled = _core().compile_model(self._convert(inputs), 'CPU', _CONFIG)
+            try:
+                write_bytes(path, compiled.export_model().getbuffer())
+            except OSError as error:
+                _log.debug('cannot cache %s: %s', path, error)
+        outputs_last = [any(_LAST in name for name in out.names) for out in compiled.outputs]
+        return compiled.create_infer_request(), outputs_last
 
-    def _convert(self, inputs: tuple[Tensor, ...], path: Path) -> Any:
+    def _convert(self, inputs: tuple[Tensor, ...]) -> Any:
         # `convert_model` does the same, but reports each call if the program has loaded telemetry.
         from openvino.frontend import FrontEndManager
         from openvino.frontend.pytorch.ts_decoder import TorchScriptPythonDecoder
@@ -109,10 +115,8 @@ class CompiledStage(nn.Module):
             source.set_partial_shape(place, _openvino().PartialShape(list(tensor.shape)))
             source.set_element_type(place, _openvino().Type(tensor.numpy().dtype))
         graph = frontend.convert(source)
-        graph.set_rt_info(''.join(str(int(last)) for last in stage.outputs_last), 'channels_last')
-        try:
-            with replacing(path) as layout, replacing(path.with_suffix('.bin')) as values:
-                _openvino().serialize(graph, layout, values)
-        except (OSError, RuntimeError) as error:
-            _log.debug('cannot cache %s: %s', path, error)
+        for index, (output, last) in enumerate(
+            zip(graph.outputs, stage.outputs_last, strict=True)
+        ):
+            output.tensor.set_names({f'{_LAST if last else "output"} {index}'})
         return graph

@@ -77,6 +77,10 @@ class CpuRuntime(PlainRuntime):
             kernel = KERNELS.get(type(stage))
             setattr(model, name, kernel() if kernel else CompiledStage(stage))
 
+    def estimate(self, left: np.ndarray, right: np.ndarray, threshold: float) -> list[np.ndarray]:
+        """See `PlainRuntime`."""
+        return super().estimate(to_grey(left), to_grey(right), threshold)
+
     def __call__(self, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """See `PlainRuntime`."""
         height, width = left.shape[:2]

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import logging
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
@@ -13,7 +14,7 @@ from st_stereo_ros.errors import StereoError
 from st_stereo_ros.geometry.alignment import check_alignment
 from st_stereo_ros.geometry.calibration import Rectifier
 from st_stereo_ros.geometry.images import check_pair
-from st_stereo_ros.geometry.near import find_too_close
+from st_stereo_ros.geometry.near import find_too_close, match_thumbnails
 from st_stereo_ros.geometry.rig import StereoRig
 from st_stereo_ros.geometry.validity import MIN_DISPARITY, RANGE_MARGIN
 from st_stereo_ros.settings import EstimatorSettings, PipelineSettings
@@ -62,6 +63,7 @@ class DepthPipeline:
         self.estimator: StereoEstimator = (
             earlier.estimator if earlier and same else StereoEstimator(**self._arguments)
         )
+        self._beside = ThreadPoolExecutor(1)  # For work that need not wait for the network.
         self._view: tuple | None = None
         self._warm_size: list[int] = earlier._warm_size if earlier and same else []
         self._stamp: int | None = None
@@ -96,7 +98,9 @@ class DepthPipeline:
             self._unchecked = _CHECK_EVERY
         if checked := self._unchecked >= _CHECK_EVERY:
             self._check(left, right)
-        result = self._to_depth(left, right, self._estimate(left, right))
+        limit = self._limits[1] + self._rig.centre_offset
+        near = self._beside.submit(match_thumbnails, left, right, limit)
+        result = self._to_depth(left, self._estimate(left, right), near.result())
         if not checked and result.valid_share < _SUSPECT_FALL * self._valid_share:
             self._check(left, right)
         self._unchecked += 1
@@ -162,7 +166,9 @@ class DepthPipeline:
         valid = valid.view(bool) & (cv2.absdiff(disparity, nearest) < 0.5)
         return StereoResult(disparity * (width / small[0]), confidence, valid)
 
-    def _to_depth(self, left: np.ndarray, right: np.ndarray, result: StereoResult) -> DepthFrame:
+    def _to_depth(
+        self, left: np.ndarray, result: StereoResult, near: np.ndarray | None
+    ) -> DepthFrame:
         disparity, valid = result.disparity, result.valid
         low, high = self._limits
         if self._shift or self._rectifier:  # Matches in filled-in pixels are not measurements.
@@ -176,8 +182,7 @@ class DepthPipeline:
         disparity += self._start
         too_close = (disparity >= high) & (result.confidence >= self.settings.confidence_threshold)
         valid &= (disparity >= max(low, MIN_DISPARITY)) & (disparity < high)
-        near = find_too_close(left, right, high + self._rig.centre_offset, valid | too_close)
-        if near is not None:
+        if near is not None and (near := find_too_close(near, valid | too_close)) is not None:
             too_close |= near
             valid &= ~near
         return DepthFrame(
