@@ -6,6 +6,8 @@ import pytest
 
 from st_stereo_ros.data.synthetic.drive import GeneratedDrive
 
+pytest_plugins = ['offline_fixtures']
+
 
 @pytest.fixture(scope='session', autouse=True)
 def private_cache(tmp_path_factory):

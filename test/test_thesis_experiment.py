@@ -20,6 +20,7 @@ from st_stereo_ros.training.trainer import Trainer
 
 CPU = torch.device('cpu')
 CHANGES = {'height': '24', 'width': '48', 'steps': '3', 'epoch_steps': '1', 'validation': '1'}
+CHANGES |= {'batch': '1', 'learning_rate': '0.0003', 'halvings': '1', 'scenes': '18'}
 TINY = load_recipe('thesis-small', CHANGES | {'model': 'leastereo'})
 
 

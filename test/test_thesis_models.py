@@ -4,9 +4,12 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from samples import write_kitti_bag
 from torch.nn import functional
 
-from st_stereo_ros import weights
+from st_stereo_ros import StereoEstimator, weights
+from st_stereo_ros.cli import main
+from st_stereo_ros.data.images import read_pfm
 from st_stereo_ros.errors import StereoError
 from st_stereo_ros.models.thesis import BUILDERS
 
@@ -89,6 +92,34 @@ def test_the_previous_pair_counts_and_is_not_described_again(name):
     first, second = (model(*pair(0), state, RANGE)[0] for state in states)
     assert not torch.equal(first, second)
     assert described == [2, 2]
+
+
+@pytest.mark.parametrize('name', STREAMING)
+@torch.no_grad()
+def test_the_estimator_gives_each_model_the_previous_pair(name, tmp_path):
+    model, state = build(name), None
+    history(model)
+    weights.write(tmp_path / 'weights', model.eval().state_dict(), {'model': name})
+    estimator = StereoEstimator(name, tmp_path / 'weights', device='cpu', disparity_range=32)
+    for seed in (1, 0):
+        views = [view[..., :23, :45] for view in pair(seed)]
+        result = estimator(*(view[0].permute(1, 2, 0).numpy() for view in views))
+        padded = (functional.pad(view.float(), (0, 51, 0, 73), 'replicate') for view in views)
+        maps, state = model(*padded, state, 48)
+    assert np.median(np.abs(result.disparity - maps[0, 0, :23, :45].numpy())) < 1e-3
+
+
+def test_the_node_and_the_command_run_a_variant(node, drive, frames, tmp_path):
+    assert node.set(model='sts-lf2i', scale=0.5, disparity_range=96).successful
+    published = [node.depth(frame) for frame in frames[:2]][-1]
+    bag = write_kitti_bag(tmp_path / 'in.bag', frames[:2], 'ros1')
+    options = ['--model=sts-lf2i', '--scale=0.5', '--disparity-range=96', '--format=depth']
+    assert main(['run', str(bag), f'--output={tmp_path / "out"}', *options]) == 0
+    written = read_pfm(tmp_path / 'out/000001.depth.pfm')
+    truth = drive.truth(1)
+    assert np.nanmedian(np.abs(drive.rig.fx * drive.rig.baseline / written - truth)) < 1
+    assert np.nanquantile(np.abs(written / published - 1), 0.99) < 1e-3
+    assert np.isfinite(written).mean() > 0.3
 
 
 @torch.no_grad()

@@ -15,6 +15,7 @@ from st_stereo_ros.training.recipe import load_recipe
 from st_stereo_ros.training.trainer import Trainer
 
 CHANGES = {'height': '24', 'width': '48', 'steps': '1', 'validation': '1', 'scenes': '6'}
+CHANGES |= {'batch': '1'}
 
 
 def torchrun(command, folder, *options):

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from st_stereo_ros.runtime import graphs
 from st_stereo_ros.training import processes
@@ -13,11 +14,19 @@ from st_stereo_ros.training import processes
 Batch = dict[str, Any]
 
 
+class _Losses(nn.Module):
+    def __init__(
+        self, losses: Callable[[Batch], dict[str, Tensor]], learning: list[Tensor]
+    ) -> None:
+        super().__init__()
+        self.forward, self.learning = losses, nn.ParameterList(learning)
+
+
 class Gradients:
     """Leaves each batch's clipped gradients on the parameters, or zeros if they are not finite.
 
-    Under torchrun they are the mean over the processes. All lie in one flat tensor, which is
-    reduced after the graph's replay; DistributedDataParallel's hooks would fire inside it.
+    Under torchrun, DistributedDataParallel makes them the mean over the processes. Its hooks
+    cannot fire inside a graph, so after a replay the flat tensor that holds them is reduced.
     """
 
     def __init__(
@@ -29,9 +38,11 @@ class Gradients:
         max_norm: float = 3,
         recorded: bool = True,
     ) -> None:
-        self._max_norm, self._recorded = max_norm, recorded
-        self._losses, self._parameters, self._mixed = losses, parameters, mixed_precision
-        self._device = parameters[0].device
+        self._max_norm, self._mixed, self._device = max_norm, mixed_precision, parameters[0].device
+        self._recorded, self._losses = recorded and self._device.type == 'cuda', losses
+        if processes.count() > 1 and not self._recorded:
+            module = _Losses(losses, parameters)
+            self._losses = DistributedDataParallel(module, find_unused_parameters=True)
         self._pool = torch.cuda.graph_pool_handle() if self._device.type == 'cuda' else None
         self._inputs: dict[str, Tensor] = {}
         self._outputs: dict[str, Tensor] = {}
@@ -58,7 +69,8 @@ class Gradients:
                 graphs.capture(work, self._device, self._pool) if self._recorded else work
             )
         self._replays[key]()
-        processes.average(self._flat)
+        if self._recorded:
+            processes.average(self._flat)
         self._flat.mul_((self._max_norm / self._flat.norm()).clamp(max=1)).nan_to_num_(0, 0, 0)
         return {name: loss.clone() for name, loss in self._outputs.items()}
 

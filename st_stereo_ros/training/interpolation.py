@@ -11,7 +11,7 @@ from st_stereo_ros.models import layers
 from st_stereo_ros.models.interpolation import tracking
 from st_stereo_ros.models.interpolation.dain import Dain
 from st_stereo_ros.models.interpolation.frames import Frame
-from st_stereo_ros.models.interpolation.live import DainLive
+from st_stereo_ros.models.interpolation.live import DainLive, Pair
 from st_stereo_ros.training import triplets
 from st_stereo_ros.training.losses import weighted_mean
 from st_stereo_ros.training.objective import Objective
@@ -92,23 +92,33 @@ def _picture_loss(image: Tensor, batch: dict[str, Any]) -> Tensor:
     return 4 * (((mean + 1).log() + 0.5 * (square + 1).log()) * (1 - batch['cut'])).mean()
 
 
+def _frame_losses(model: DainLive, batch: dict[str, Any], pair: Pair) -> dict[str, Tensor]:
+    disparity = _stacked(batch['ends'])[:, 3:4] * _stacked(batch['measured'])
+    first, second = layers.enlarge(disparity, 4, smooth=False).chunk(2)
+    frame = model.draw(model.measure(pair, (first, second)), batch['time'])
+    quality = 'accurate' if pair.accurate else 'fast'
+    return {
+        f'{quality} motion': _motion_loss(frame, _with_weights(batch['middle'], batch['cut'])),
+        f'{quality} picture': _picture_loss(frame.image, batch),
+    }
+
+
+def _fast_losses(model: DainLive, batch: dict[str, Any]) -> dict[str, Tensor]:
+    return _frame_losses(model, batch, model.track(batch['images'][:, 0], batch['images'][:, 2]))
+
+
 def _live_losses(model: DainLive, batch: dict[str, Any]) -> dict[str, Tensor]:
-    ends, middle = (_with_weights(batch[name], batch['cut']) for name in ('ends', 'middle'))
-    measured = layers.enlarge(ends[:, 3:4] * _stacked(batch['measured']), 4, smooth=False)
-    pair = model.track(batch['images'][:, 0], batch['images'][:, 2])
-    pairs = {'fast': pair, 'accurate': model.improve(pair)}
-    logits, *tracks = pairs['accurate'].estimates
-    losses = {
+    ends = _with_weights(batch['ends'], batch['cut'])
+    fast = model.track(batch['images'][:, 0], batch['images'][:, 2])
+    accurate = model.improve(fast)
+    logits, *tracks = accurate.estimates
+    return {
         'search': 0.5 * _search_loss(logits, ends),
         'tracks': 0.7 * torch.stack([_track_loss(track, ends) for track in tracks]).sum(),
-        'cut': functional.binary_cross_entropy_with_logits(pair.cut, batch['cut']),
+        'cut': functional.binary_cross_entropy_with_logits(fast.cut, batch['cut']),
+        **_frame_losses(model, batch, fast),
+        **_frame_losses(model, batch, accurate),
     }
-    for quality, pair in pairs.items():
-        first, second = measured.chunk(2)
-        frame = model.draw(model.measure(pair, (first, second)), batch['time'])
-        losses[f'{quality} motion'] = _motion_loss(frame, middle)
-        losses[f'{quality} picture'] = _picture_loss(frame.image, batch)
-    return losses
 
 
 def _dain_losses(model: Dain, batch: dict[str, Any]) -> dict[str, Tensor]:
@@ -123,20 +133,14 @@ def _dain_losses(model: Dain, batch: dict[str, Any]) -> dict[str, Tensor]:
     }
 
 
-_LIVE_PARTS = (
-    *('encoder', 'search', 'tracker', 'fast_refiner8', 'fast_refiner4'),
-    *('context', 'tracker16', 'tracker8', 'refiner4', 'refiner2', 'synthesiser'),
-)
+_SHARED, _FAST = ('encoder', 'search', 'tracker'), ('fast_refiner8', 'fast_refiner4')
+_ACCURATE = 'context', 'tracker16', 'tracker8', 'refiner4', 'refiner2', 'synthesiser'
+_FINE = 'fine_tracker', 'fine_refiner', 'fine_context'
+_TRIPLETS = triplets.render_triplet, triplets.record_triplet
 OBJECTIVES = {
-    'interpolation': Objective(
-        _LIVE_PARTS, triplets.render_triplet, triplets.record_triplet, _live_losses
-    ),
-    'fine-interpolation': Objective(
-        (*_LIVE_PARTS, 'fine_tracker', 'fine_refiner', 'fine_context'),
-        triplets.render_triplet,
-        triplets.record_triplet,
-        _live_losses,
-    ),
+    'interpolation': Objective(_SHARED + _FAST + _ACCURATE, *_TRIPLETS, _live_losses),
+    'fine-interpolation': Objective(_SHARED + _FAST + _ACCURATE + _FINE, *_TRIPLETS, _live_losses),
+    'fast-interpolation': Objective(_FAST, *_TRIPLETS, _fast_losses, needs=_SHARED),
     'dain': Objective(
         ('flow', 'depth', 'kernels', 'context', 'synthesis'),
         triplets.render_triplet,

@@ -1,13 +1,11 @@
-# Starts from interpolation-3, on a GPU: slow motions too.
+# Starts from interpolation-3, on a CPU: the last stages of `fast`, with slow motions too.
 model: dain-live
-objective: fine-interpolation
-steps: 30000
-batch: 12
-height: 384
-width: 512
-learning_rate: 0.003
-decay_share: 0.5
-weight_decay: 0.03
-reuse: 24
-workers: 14
+objective: fast-interpolation
+steps: 6000
+batch: 4
+height: 256
+width: 320
+learning_rate: 0.002
+decay_share: 0.9
+reuse: 8
 seed: 34
