@@ -1,4 +1,4 @@
-"""Metrics, and the evaluate and bench commands."""
+"""Metrics, and the evaluate command."""
 
 import dataclasses
 import json
@@ -280,13 +280,6 @@ def test_sgbm_scores_are_reproduced_and_beaten(capsys, data):
     assert clips['sts-live, history']['D1'] < 1.03 * clips['sts-live']['D1'] < clips['SGBM']['D1']
     street = report['KITTI 2015 (val.txt)']['mean']['sts-live']
     assert street['kept'] >= 88 and street['kept error of dense'] <= 0.4
-
-
-def test_bench_prints_both_times_and_their_ratio(capsys):
-    assert main(['bench', '--sizes', '380x150', '--repeats', '2']) == 0
-    row = capsys.readouterr().out.splitlines()[-1]
-    ours, peer, ratio = map(float, re.findall(r'\d+\.\d+', row))
-    assert '380x150' in row and ratio == pytest.approx(ours / peer, rel=0.05, abs=0.01)
 
 
 def test_the_demo_runs_without_ros(tmp_path, capsys, monkeypatch, drive, frames):

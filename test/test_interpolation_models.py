@@ -10,8 +10,10 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from st_stereo_ros.data.synthetic.collage import render_collage
 from st_stereo_ros.data.synthetic.layouts import random_scene
 from st_stereo_ros.errors import StereoError
+from st_stereo_ros.models import layers
 from st_stereo_ros.models.interpolation import BUILDERS, Dain, DainLive, synthesis, tracking
 from st_stereo_ros.models.interpolation.checkpoints import convert_dain
 from st_stereo_ros.models.interpolation.warping import bilinear_warp
@@ -20,6 +22,9 @@ from st_stereo_ros.runtime.interpolation_kernels import KERNELS
 from st_stereo_ros.training import triplets
 from st_stereo_ros.training.interpolation import OBJECTIVES
 from st_stereo_ros.training.optimiser import make_optimisers
+from st_stereo_ros.training.recipe import Recipe
+from st_stereo_ros.training.trainer import Trainer
+from st_stereo_ros.weights import load_model
 
 
 def build(name):
@@ -59,7 +64,7 @@ def size(module):
 def test_sizes(dain, live):
     assert [*map(size, dain.children())] == [9374340, 5357153, 5514112, 156864, 3629187]
     assert size(dain) == 24_031_656
-    assert size(live) * 4 < 8e6
+    assert size(live) == 3_395_343
 
 
 @pytest.mark.parametrize('accurate', [False, True])
@@ -236,6 +241,33 @@ def test_true_flow_survives_every_augmentation(rendered, monkeypatch):
     assert kinds >= {(0, False), (0, True)}
 
 
+@pytest.mark.parametrize('seed', range(4))
+def test_a_collage_moves_as_its_truth_says(seed):
+    radiances, ends, middle = render_collage(np.random.default_rng(seed), (96, 128), 0, 0.25)
+    frames = torch.tensor(np.stack(radiances)).permute(0, 3, 1, 2)
+    for truth, source, target in (
+        (middle, frames[::2], frames[1]),
+        (ends, frames[[2, 0]], frames[::2]),
+    ):
+        flow, seen = layers.enlarge(torch.tensor(truth[:, :3])).split(2, 1)
+        right, *wrong = (
+            ((bilinear_warp(source, 2 * flow + off) - target).abs() * (seen == 1)).mean()
+            for off in (0, -0.5, 0.5)
+        )
+        assert right < min(wrong) and seen.mean() > 0.5
+
+
+def test_a_run_without_the_fine_stages_resumes_and_loads_without_them(tmp_path):
+    recipe = Recipe('interpolation', 2, 'dain-live', batch=1, height=128, width=128)
+    assert not Trainer(recipe, tmp_path, torch.device('cpu')).run(minutes=0)
+    trainer = Trainer(recipe, tmp_path, torch.device('cpu'))
+    assert trainer.step == 1 and trainer.run()
+    loaded = load_model('dain-live', trainer.weights_path)
+    # This is the size of every file from before there were fine stages.
+    assert size(loaded) == 1_824_405
+    torch.testing.assert_close(*(m(*images(), at(0.5)).image for m in (loaded, trainer.model)))
+
+
 def batch_for(objective, rendered):
     rng = np.random.default_rng(3)
     return torch.utils.data.default_collate([objective.record(r, rng, 0) for r in rendered])
@@ -251,7 +283,7 @@ class Recordable(TorchDispatchMode):
         return operator(*args, **(kwargs or {}))
 
 
-@pytest.mark.parametrize(('name', 'kind'), [('interpolation', 'dain-live'), ('dain', 'dain')])
+@pytest.mark.parametrize(('name', 'kind'), [('fine-interpolation', 'dain-live'), ('dain', 'dain')])
 def test_one_recordable_pass_reaches_every_weight(rendered, name, kind):
     objective, model = OBJECTIVES[name], build(kind)
     batch = batch_for(objective, rendered[:1])
@@ -274,7 +306,7 @@ def test_flow_stays_float32_under_autocast(live):
 
 
 def test_dain_live_learns(rendered):
-    objective, model = OBJECTIVES['interpolation'], build('dain-live')
+    objective, model = OBJECTIVES['fine-interpolation'], build('dain-live')
     batch, history = batch_for(objective, rendered[:2]), []
     optimisers = make_optimisers(list(model.parameters()), 0.004, 0)
     for _ in range(12):

@@ -9,6 +9,7 @@ from st_stereo_ros.models import layers
 _CHANNELS = 16
 _SEARCH_RADIUS = 3
 _SEARCHED = (2 * _SEARCH_RADIUS + 1) ** 2
+_STRIP = 8  # Cells.
 _CARRIED = 5  # Channels handed to the next level; the first is reliability.
 
 
@@ -34,15 +35,28 @@ def local_correlation(first: Tensor, second: Tensor, radius: int) -> Tensor:
     """Correlate each cell of BxCxHxW `first` with the square of cells around it in `second`."""
     height, width = first.shape[2:]
     if torch.jit.is_tracing():
-        # OpenVINO is far faster with one offset at a time, on rows that are laid end to end.
-        line, steps = int(width) + 2 * radius, range(2 * radius + 1)
-        here = functional.pad(first, (0, 2 * radius)).flatten(2)
-        there = functional.pad(second, (radius, radius, radius, radius + 1)).flatten(2)
-        starts, length = [y * line + x for y in steps for x in steps], int(height) * line
-        scores = [(there[..., at : at + length] * here).sum(1, keepdim=True) for at in starts]
-        return torch.cat(scores, 1).unflatten(2, (height, line))[..., :width]
+        return _correlate_by_strips(first, second, radius)
     windows = functional.pad(second, (radius,) * 4).unfold(2, height, 1).unfold(3, width, 1)
     return (windows * first[:, :, None, None]).sum(1).flatten(1, 2)
+
+
+def _correlate_by_strips(first: Tensor, second: Tensor, radius: int) -> Tensor:
+    """Give the same by small matrix products, which OpenVINO runs several times as fast."""
+    height, width = map(int, first.shape[2:])
+    spare, steps, span = -width % _STRIP, torch.arange(2 * radius + 1), _STRIP + 2 * radius
+    here = functional.pad(first.permute(0, 2, 3, 1), (0, 0, 0, spare)).unflatten(2, (-1, _STRIP))
+    there = functional.pad(
+        second.permute(0, 2, 3, 1), (0, 0, radius, radius + spare, radius, radius)
+    )
+    columns = torch.arange(0, width, _STRIP)[:, None] + torch.arange(span)
+    there = there.index_select(2, columns.flatten()).unflatten(2, (-1, span))
+    scores = torch.cat(
+        [there[:, y : y + height] for y in range(2 * radius + 1)], 3
+    ) @ here.transpose(3, 4)
+    cells = torch.arange(_STRIP)
+    wanted = (steps[:, None, None] * span + steps[:, None] + cells) * _STRIP + cells
+    scores = scores.flatten(3).index_select(3, wanted.flatten()).unflatten(3, (-1, _STRIP))
+    return scores.permute(0, 3, 1, 2, 4).flatten(3)[..., :width]
 
 
 def search_offsets(like: Tensor) -> Tensor:

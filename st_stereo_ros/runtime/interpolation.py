@@ -71,7 +71,9 @@ class CpuInterpolation:
     ) -> list[np.ndarray]:
         frame = self._model.draw(pair, torch.full((1, 1, 1, 1), time))
         planes = frame.image.numpy()[0, :, : size[0], : size[1]]
-        image = cv2.merge([cv2.convertScaleAbs(np.maximum(plane, 0)) for plane in planes])
+        image = cv2.merge(
+            [cv2.addWeighted(plane, 1, plane, 0, 0, dtype=cv2.CV_8U) for plane in planes]
+        )
         return [image, frame.flows.numpy()[..., : size[0], : size[1]]][: 1 + flows]
 
     @staticmethod
