@@ -63,6 +63,12 @@ def test_the_thesis_models(capsys, monkeypatch):
     assert all(float(row['ms']) > 0 for row in convolutions + models)
 
 
+def test_a_raw_recording_is_rectified_first(data, capsys):
+    (recording,) = {path.parent for path in (data / 'euroc').rglob('mav0')}
+    assert main(['bench', f'--source={recording}', '--parts=bag', '--repeats=1']) == 0
+    assert float(tables(capsys.readouterr().out)[0][0]['Pairs a second']) > 0
+
+
 def test_a_part_that_cannot_run_says_what_it_needs(capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, 'rclpy', None)
     monkeypatch.delitem(sys.modules, 'st_stereo_ros.nodes.bench', raising=False)

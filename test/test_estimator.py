@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 import torch
 
-from st_stereo_ros import StereoEstimator
+from st_stereo_ros import StereoEstimator, jit
 from st_stereo_ros.errors import StereoError
 from st_stereo_ros.evaluation.metrics import disparity_errors
 from st_stereo_ros.geometry.images import to_grey
 from st_stereo_ros.geometry.validity import doubt_blank_regions
+from st_stereo_ros.runtime.compiled import CompiledStage
 from st_stereo_ros.runtime.plain import PlainRuntime
 from st_stereo_ros.weights import load_model
 
@@ -170,6 +171,24 @@ def test_the_cpu_runtime_agrees_with_plain_torch(estimator, frames):
         assert np.quantile(np.abs(fast.disparity - disparity), 0.999) < 0.01
         doubt_blank_regions(*pair, disparity, confidence)
         assert np.quantile(np.abs(fast.confidence - confidence), 0.999) < 0.01
+
+
+def test_a_damaged_cache_is_made_anew(tmp_path, monkeypatch):
+    monkeypatch.setenv('XDG_CACHE_HOME', str(tmp_path))
+    layer = torch.nn.Conv2d(32, 32, 3).requires_grad_(False)
+    features = torch.rand(1, 32, 8, 8)
+    CompiledStage(layer)(features)
+    (path,) = tmp_path.rglob('*.blob')
+    whole = path.read_bytes()
+    for damaged in (whole, whole[:999], whole[:9000] + bytes(4096) + whole[13096:]):
+        path.write_bytes(damaged)
+        assert (CompiledStage(layer)(features) - layer(features)).abs().max() < 1e-4
+
+
+def test_kernels_run_where_nothing_is_writable():
+    space = {}
+    exec('def double(x): return 2 * x', space)  # Numba has no place to cache this either.
+    assert jit.kernel()(space['double'])(21) == 42
 
 
 def run_python(code, **options):

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     common.add_topic_options(parser)
     group = parser.add_argument_group('as the stereo node will have them')
-    unused = 'quality', 'rectify', 'min_depth', 'max_depth'
+    unused = 'quality', 'rectify', 'compile_kernels', 'min_depth', 'max_depth'
     common.add_settings(group, PipelineSettings, without=unused)
     common.add_settings(group, CalibrationSettings)
 

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from st_stereo_ros.cli.common import add_estimator_options, parse_size, print_table
+from st_stereo_ros.cli.common import add_estimator_options, parse_size, print_table, user_path
 from st_stereo_ros.errors import StereoError
 from st_stereo_ros.settings import EstimatorSettings
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 EXAMPLE = '--parts all --sizes 1242x375 --quality fast'
 _PARTS = ('estimator', 'interpolator', 'bag', 'node', 'thesis')
-_FRAMES = 4
+_FRAMES, _SMALLEST = 4, 32
 _THESIS_ON_CPU = (384, 192), 96  # The size and the range; KITTI's would take a quarter of an hour.
 Tables = Iterator[tuple[str, list[dict[str, str]]]]
 
@@ -27,7 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs='+',
         choices=(*_PARTS, 'all'),
         default=_PARTS[:1],
-        help='What to time. Default: estimator. Bag, node and thesis use the first size.',
+        help='What to time. Default: estimator. Bag, node and thesis use the first size. '
+        'The interpolator always has its general weights.',
     )
     parser.add_argument(
         '--stages', action='store_true', help='Time each stage too, at the first size.'
@@ -64,16 +65,29 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _clips(options: argparse.Namespace) -> list[list['StereoFrame']]:
+    from st_stereo_ros.data.recording import StereoFrame
     from st_stereo_ros.data.synthetic.drive import GeneratedDrive
 
     if not options.source:
-        drives = [GeneratedDrive(parse_size(text)) for text in options.sizes]
-        return [list(itertools.islice(drive, _FRAMES)) for drive in drives]
-    from st_stereo_ros.data.sources import open_recording  # GPU hosts may lack the bag reader.
+        sizes = [parse_size(text) for text in options.sizes]
+        if min(map(min, sizes)) < _SMALLEST:
+            raise StereoError(f'each side must be {_SMALLEST} px or more')
+        return [list(itertools.islice(GeneratedDrive(size), _FRAMES)) for size in sizes]
+    from st_stereo_ros.data.sources import open_source  # GPU hosts may lack the bag reader.
+    from st_stereo_ros.geometry.calibration import Rectifier, StereoCalibration
+    from st_stereo_ros.offline.raw import is_raw
 
-    if frames := list(itertools.islice(open_recording(options.source), _FRAMES)):
-        return [frames]
-    raise StereoError(f'{options.source} has no left and right frames that pair')
+    source = open_source((user_path(options.source),))
+    if {'bag', 'node'}.intersection(options.parts):
+        source.require_calibration()
+    if not (frames := list(itertools.islice(source, _FRAMES))):
+        raise StereoError(f'{options.source} has no left and right frames that pair')
+    if is_raw(source, None):
+        size = frames[0].left.shape[1], frames[0].left.shape[0]
+        rectify = Rectifier(frames[0].calibration, size)
+        calibration = StereoCalibration.from_rig(frames[0].calibration.rig(size), size)
+        frames = [StereoFrame(f.stamp, *rectify(f.left, f.right), calibration) for f in frames]
+    return [frames]
 
 
 @dataclasses.dataclass

@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--size', default='1242x375', metavar='WxH', help='Of the images. Default: 1242x375.'
     )
-    unused = ('quality', 'device', 'confidence_threshold')
+    unused = ('quality', 'device', 'compile_kernels', 'confidence_threshold')
     common.add_settings(parser, EstimatorSettings, without=unused)
     parser.add_argument(
         '--quality', choices=('fast', 'accurate'), default='fast', help='Default: fast.'

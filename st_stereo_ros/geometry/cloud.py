@@ -2,9 +2,9 @@
 
 import math
 
-import numba
 import numpy as np
 
+from st_stereo_ros import jit
 from st_stereo_ros.geometry.rig import StereoRig
 
 
@@ -16,7 +16,7 @@ def fill_cloud(rig: StereoRig, depth: np.ndarray, image: np.ndarray, cloud: np.n
     _fill(across, down, depth, np.ascontiguousarray(np.atleast_3d(image)), cloud)
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def _fill(
     across: np.ndarray, down: np.ndarray, depth: np.ndarray, image: np.ndarray, cloud: np.ndarray
 ) -> None:
@@ -36,7 +36,7 @@ def thin_cloud(cloud: np.ndarray, voxel_size: float, max_range: float) -> np.nda
     return points[places[np.unique(keys, return_index=True)[1]]]
 
 
-@numba.njit(cache=True, nogil=True, error_model='numpy')
+@jit.kernel(error_model='numpy')
 def _voxel_entries(
     points: np.ndarray, voxel_size: np.float32, max_range: np.float32
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -5,8 +5,9 @@ then picks one that is too far, and is sure of it.
 """
 
 import cv2
-import numba
 import numpy as np
+
+from st_stereo_ros import jit
 
 ROWS, COLUMNS = 4, 8  # The cells of 4x4 px in a block.
 BLOCK = 2 * COLUMNS  # Its width in samples of 2 px.
@@ -25,7 +26,7 @@ def repeating_cells(half: np.ndarray) -> np.ndarray:
     return blocks.repeat(ROWS, 0).repeat(COLUMNS, 1)[: height // 2, : width // 2]
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@jit.kernel(fastmath=True)
 def _repeating_blocks(steps: np.ndarray) -> np.ndarray:
     height, width = steps.shape
     found = np.zeros((height, -(-width // BLOCK)), np.bool_)

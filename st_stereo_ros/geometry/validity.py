@@ -1,9 +1,9 @@
 """Which pixels of a dense disparity map may be published."""
 
 import cv2
-import numba
 import numpy as np
 
+from st_stereo_ros import jit
 from st_stereo_ros.geometry.images import to_grey
 from st_stereo_ros.geometry.stripes import repeating_cells
 
@@ -86,7 +86,7 @@ def valid_pixels(
     return valid
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def _judge(
     padded: np.ndarray,
     confidence: np.ndarray,

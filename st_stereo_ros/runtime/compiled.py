@@ -1,6 +1,7 @@
 """A torch module, run by OpenVINO."""
 
 import functools
+import hashlib
 import importlib
 import logging
 import sys
@@ -19,6 +20,7 @@ from st_stereo_ros.runtime.cache import cached_path, recall
 # Where a CPU has bf16, OpenVINO would use it for everything, and round disparity to whole pixels.
 _CONFIG = {'INFERENCE_PRECISION_HINT': 'f32', 'PERFORMANCE_HINT': 'LATENCY'}
 _CPU_PROPERTIES = 'FULL_DEVICE_NAME', 'OPTIMIZATION_CAPABILITIES'
+_DIGEST = 32  # Bytes.
 _LAST = 'channels last'  # In the name of such an output.
 _log = logging.getLogger(__name__)
 
@@ -89,11 +91,17 @@ class CompiledStage(nn.Module):
         cpu = [_core().get_property('CPU', name) for name in _CPU_PROPERTIES]
         path = cached_path(self.stage, '.blob', _openvino().__version__, cpu, key)
         try:
-            compiled = _core().import_model(path.read_bytes(), 'CPU', _CONFIG)
-        except (OSError, RuntimeError):  # Not there yet, or damaged.
+            stored = path.read_bytes()
+        except OSError:
+            stored = b''
+        # OpenVINO would run damaged weights without noticing.
+        if stored[:_DIGEST] == hashlib.sha256(stored[_DIGEST:]).digest():
+            compiled = _core().import_model(stored[_DIGEST:], 'CPU', _CONFIG)
+        else:
             compiled = _core().compile_model(self._convert(inputs), 'CPU', _CONFIG)
+            blob = compiled.export_model().getvalue()
             try:
-                write_bytes(path, compiled.export_model().getbuffer())
+                write_bytes(path, hashlib.sha256(blob).digest() + blob)
             except OSError as error:
                 _log.debug('cannot cache %s: %s', path, error)
         outputs_last = [any(_LAST in name for name in out.names) for out in compiled.outputs]

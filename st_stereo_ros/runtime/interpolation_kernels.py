@@ -10,6 +10,7 @@ import torch
 from numpy import float32, uint64
 from torch import Tensor, nn
 
+from st_stereo_ros import jit
 from st_stereo_ros.models.interpolation.synthesis import Warper
 from st_stereo_ros.models.interpolation.tracking import Pyramid
 
@@ -83,7 +84,7 @@ def _warp_row(
         out[0, y, x], out[1, y, x], out[2, y, x] = red, green, blue
 
 
-@numba.njit(parallel=True, fastmath=True, error_model='numpy', cache=True, nogil=True)
+@jit.kernel(parallel=True, fastmath=True, error_model='numpy')
 def _warp(images: np.ndarray, maps: np.ndarray, warped: np.ndarray) -> None:
     """Fill `warped` from 2x3xHxW `images` and a motion enlarged to 6xHxW `maps`."""
     for index in numba.prange(maps.shape[1]):

@@ -6,11 +6,12 @@
 import numba
 import numpy as np
 
+from st_stereo_ros import jit
 from st_stereo_ros.models.layers import FAINT
 from st_stereo_ros.models.matching import FIRST_DISPARITY, LEVEL_STEP, LEVELS_PER_BIN
 
 _AHEAD = -FIRST_DISPARITY // LEVEL_STEP
-_kernel = numba.njit(parallel=True, fastmath=True, error_model='numpy', cache=True, nogil=True)
+_kernel = jit.kernel(parallel=True, fastmath=True, error_model='numpy')
 
 
 @numba.njit(fastmath=True, error_model='numpy', inline='always')

@@ -85,7 +85,7 @@ class Replay:
         self.name, self._run = PLAIN, self._keeping(plain)
         self._run()
         expected = list(zip(self._outputs, tolerances, strict=False))
-        if not (compile_kernels and self._adopt(COMPILED, _compiled(half), expected)):
+        if not (compile_kernels and self._adopt(COMPILED, half, expected)):
             self._adopt(RECORDED, half, expected)
 
     def __call__(self, *inputs: np.ndarray) -> Outputs:
@@ -129,6 +129,7 @@ class Replay:
 
     def _adopt(self, name: str, function: Callable, expected: list[tuple[Tensor, float]]) -> bool:
         try:
+            function = _compiled(function) if name == COMPILED else function
             run = graphs.capture(self._keeping(function), self._device)
             run()
         except Exception as error:

@@ -44,8 +44,9 @@ def learn(
     while (share := remaining()) > 0:
         gradients(batches[step])
         step += 1
+        warmth = step / _WARM_UP_STEPS  # Held high, the rate would fit a few scenes too closely.
         for optimiser in optimisers:
-            rate = min(step / _WARM_UP_STEPS, share) * optimiser.defaults['lr']
+            rate = min(warmth, warmth**-0.5) * share * optimiser.defaults['lr']
             optimiser.param_groups[0]['lr'] = rate
             optimiser.step()
         yield

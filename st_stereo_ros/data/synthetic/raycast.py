@@ -10,6 +10,7 @@ from typing import Any
 import numba
 import numpy as np
 
+from st_stereo_ros import jit
 from st_stereo_ros.data.synthetic.textures import MIP_LEVELS, SIZE
 
 BOX, ELLIPSOID, CYLINDER, CARD = range(4)
@@ -63,7 +64,7 @@ _TILE = 16
 _NEAR = 0.02
 _Vector = tuple[float, float, float]
 _inline = numba.njit(fastmath=True, error_model='numpy', inline='always')
-_compiled = numba.njit(fastmath=True, error_model='numpy', cache=True, nogil=True)
+_compiled = jit.kernel(fastmath=True, error_model='numpy')
 FAR = 1e9
 
 
