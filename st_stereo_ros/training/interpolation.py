@@ -82,14 +82,14 @@ def _motion_loss(frame: Frame, middle: Tensor) -> Tensor:
     lean = frame.motions[1][:, 4:5]
     first, second = _at_cells(middle, lean)[:, 2:3].chunk(2)
     blend = functional.binary_cross_entropy_with_logits(lean, (1 + second - first) / 2)
-    return torch.stack(losses).sum() + 0.3 * blend
+    return torch.stack(losses).sum() + blend
 
 
 def _picture_loss(image: Tensor, batch: dict[str, Any]) -> Tensor:
     """Score each frame's errors logarithmically, so that easy frames count as much as hard."""
     error = image - batch['images'][:, 1]
     mean, square = (e.mean((1, 2, 3), keepdim=True) for e in (error.abs(), error.square()))
-    return 4 * (((mean + 1).log() + 0.5 * (square + 1).log()) * (1 - batch['cut'])).mean()
+    return 3 * (((mean + 1).log() + 0.3 * (square + 2).log()) * (1 - batch['cut'])).mean()
 
 
 def _frame_losses(model: DainLive, batch: dict[str, Any], pair: Pair) -> dict[str, Tensor]:
@@ -101,10 +101,6 @@ def _frame_losses(model: DainLive, batch: dict[str, Any], pair: Pair) -> dict[st
         f'{quality} motion': _motion_loss(frame, _with_weights(batch['middle'], batch['cut'])),
         f'{quality} picture': _picture_loss(frame.image, batch),
     }
-
-
-def _fast_losses(model: DainLive, batch: dict[str, Any]) -> dict[str, Tensor]:
-    return _frame_losses(model, batch, model.track(batch['images'][:, 0], batch['images'][:, 2]))
 
 
 def _live_losses(model: DainLive, batch: dict[str, Any]) -> dict[str, Tensor]:
@@ -133,14 +129,13 @@ def _dain_losses(model: Dain, batch: dict[str, Any]) -> dict[str, Tensor]:
     }
 
 
-_SHARED, _FAST = ('encoder', 'search', 'tracker'), ('fast_refiner8', 'fast_refiner4')
+_FAST = 'encoder', 'search', 'tracker', 'fast_refiner8', 'fast_refiner4'
 _ACCURATE = 'context', 'tracker16', 'tracker8', 'refiner4', 'refiner2', 'synthesiser'
 _FINE = 'fine_tracker', 'fine_refiner', 'fine_context'
 _TRIPLETS = triplets.render_triplet, triplets.record_triplet
 OBJECTIVES = {
-    'interpolation': Objective(_SHARED + _FAST + _ACCURATE, *_TRIPLETS, _live_losses),
-    'fine-interpolation': Objective(_SHARED + _FAST + _ACCURATE + _FINE, *_TRIPLETS, _live_losses),
-    'fast-interpolation': Objective(_FAST, *_TRIPLETS, _fast_losses, needs=_SHARED),
+    'interpolation': Objective(_FAST + _ACCURATE, *_TRIPLETS, _live_losses),
+    'fine-interpolation': Objective(_FAST + _ACCURATE + _FINE, *_TRIPLETS, _live_losses),
     'dain': Objective(
         ('flow', 'depth', 'kernels', 'context', 'synthesis'),
         triplets.render_triplet,

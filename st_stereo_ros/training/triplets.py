@@ -16,7 +16,7 @@ from st_stereo_ros.data.synthetic.solids import log_uniform
 from st_stereo_ros.training.batches import Sample
 
 _MARGIN = 64
-_COLLAGES = 0.68  # Of the scenes.
+_COLLAGES = 0.6  # Of the scenes.
 
 
 def _enliven(scene: Scene, rng: np.random.Generator) -> Scene:
@@ -170,9 +170,9 @@ def _develop(frames: list[np.ndarray], time: float, rng: np.random.Generator) ->
     )
     tones = 1 - tones if rng.random() < 0.15 else tones
     flicker = rng.normal(0, rng.choice([0, 0, 0.01, 0.05]))
-    blur = rng.uniform(0.5, 1.5, 2) * (rng.random() < 0.3)
+    blur = rng.uniform(0.5, 1.5, 2) * (rng.random() < 0.25)
     sharpen = rng.uniform(0.3, 1.2) * (rng.random() < 0.2)
-    noise, quality = log_uniform(rng, 0.2, 4), int(rng.integers(35, 230))
+    noise, quality = log_uniform(rng, 0.2, 4), int(rng.integers(40, 400))
     coarseness = rng.choice([1, 1, 1.5, 2])  # Demosaicing spreads noise over neighbours.
     speckles = (3, *(np.array(frames[0].shape[:2]) // coarseness).astype(int))
     developed = []

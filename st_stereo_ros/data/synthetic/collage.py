@@ -75,8 +75,8 @@ def _random_layers(rng: np.random.Generator, size: tuple[int, int], seed: int) -
     def draw(spread: float) -> complex:
         return complex(*rng.normal(0, spread, 2))
 
-    bank, alive = textures.texture_bank(seed), rng.random() < 0.7
-    pace, unsteady = float(log_uniform(rng, 0.5, 16)), float(log_uniform(rng, 0.02, 0.08))
+    bank, alive = textures.texture_bank(seed), rng.random() < 0.6
+    pace = float(log_uniform(rng, 2, 16))
     camera = draw(pace * (rng.choice([0, 0, 0.1, 0.5]) if alive else 1))
     twist, shutter = draw(0.001 * abs(camera)), rng.uniform(0, 0.35) * (rng.random() < 0.6 * alive)
     middle, half = complex(size[1], size[0]) / 2, float(np.hypot(*size)) / 2
@@ -85,10 +85,9 @@ def _random_layers(rng: np.random.Generator, size: tuple[int, int], seed: int) -
         own = float(alive and nearness > 0 and rng.random() < 0.7)
         speed = draw(pace * (2.2 if radius < 35 else 1)) * own
         shift = camera * (0.3 + nearness) + twist * (centre - middle) + speed
-        shift *= bool(own or not nearness or rng.random() < 0.9)  # Otherwise it is a caption.
-        spin = twist + own * draw(min(0.35 * pace / radius, 0.06))
-        waves = [2 * np.pi / log_uniform(rng, 40, 400) * np.exp(7j * rng.random()) for _ in 'abc']
-        bends = [own * draw(0.3 * pace) + camera * rng.normal(0, 0.04) for _ in waves]
+        spin = twist + own * draw(min(0.2 * pace / radius, 0.06))
+        waves = [2 * np.pi / log_uniform(rng, 60, 500) * np.exp(7j * rng.random()) for _ in 'abc']
+        bends = [own * draw(0.2 * pace) + camera * rng.normal(0, 0.04) for _ in waves]
         bends = [complex(b / (1 + 8 * abs(b * w))) for b, w in zip(bends, waves, strict=True)]
 
         def travel(points: np.ndarray) -> np.ndarray:
@@ -96,7 +95,7 @@ def _random_layers(rng: np.random.Generator, size: tuple[int, int], seed: int) -
             ripples = (np.sin((offsets * w).real + 1e3 * w.real) for w in map(complex, waves))
             return shift + spin * offsets + sum(map(operator.mul, bends, ripples))
 
-        swerve = draw(unsteady) * speed + draw(unsteady / 2) * camera * alive
+        swerve = draw(0.035) * speed + draw(0.015) * camera * alive
         texels = complex(log_uniform(rng, 0.8, 1.3) * np.exp(7j * rng.random()))
         reach = radius * (1 + abs(spin)) + abs(shift) + sum(map(abs, bends)) + abs(swerve) + 8
         side = int(2 * (radius if nearness else reach) * abs(texels))

@@ -44,6 +44,7 @@ class DainLive(Interpolator):
         # Only `fast` runs these. A number is the width of a cell in pixels.
         self.fast_refiner8 = synthesis.Refiner(24, 32, (1, 2, 1))
         self.fast_refiner4 = synthesis.Refiner(0, 16, (1, 2))
+        self.smoother = synthesis.Smoother()
         self.blender = synthesis.Blender()
         # Only `accurate` runs these.
         self.context = tracking.Encoder((32, 64, 96))
@@ -121,7 +122,7 @@ class DainLive(Interpolator):
         if not pair.accurate:
             coarse, hidden = self.fast_refiner8(quarter, projected, hidden, time, *pair.features)
             motion, _ = self.fast_refiner4(half, coarse, hidden, time)
-            warped, flows, lean = self.warper(full, motion)
+            warped, flows, lean = self.warper(full, self.smoother(motion))
             image, share = self.blender(warped, lean, time)
             return Frame(image, flows, share, (projected, coarse, motion))
         coarse, hidden = self.refiner4(half, projected, hidden, time, *pair.features)

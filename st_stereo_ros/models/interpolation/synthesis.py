@@ -17,6 +17,7 @@ from st_stereo_ros.models.interpolation.tracking import CARRIED, Trunk
 from st_stereo_ros.models.interpolation.warping import bilinear_warp, sharp_warp
 
 CUT_LOGIT = 1.5  # A false cut costs more than a missed one.
+_NOISE = 0.03  # Cells.
 
 
 def stacked(flows: Tensor) -> Tensor:
@@ -143,6 +144,17 @@ class Refiner(nn.Module):
         flows = flows + torch.cat([drift - time * step, drift + (1 - time) * step], 1)
         flows = flows + 0.25 * (borrow[:, :, None] * around).sum(1)
         return torch.cat([flows, rest[:, :2] + change], 1), hidden
+
+
+class Smoother(nn.Module):
+    """Takes the noise out of a motion, and leaves the edges of its flows."""
+
+    def forward(self, motion: Tensor) -> Tensor:
+        """Move each cell towards a mean of those around; a flow by at most `_NOISE`."""
+        padded = functional.pad(motion, (1, 1, 1, 1), 'replicate')
+        mean = functional.avg_pool2d(functional.avg_pool2d(padded, 2, 1), 2, 1)
+        flows = motion[:, :4] + (mean - motion)[:, :4].clamp(-_NOISE, _NOISE)
+        return torch.cat([flows, mean[:, 4:]], 1)
 
 
 class Warper(nn.Module):
