@@ -65,6 +65,13 @@ def search_offsets(like: Tensor) -> Tensor:
     return torch.stack(torch.meshgrid(steps, steps, indexing='xy')).reshape(2, -1, 1, 1)
 
 
+def mean_offset(logits: Tensor, offsets: Tensor) -> Tensor:
+    """Return the Bx2xHxW mean of 2xKx1x1 offsets under BxKxHxW logits."""
+    shares = logits.float().softmax(1)
+    with torch.autocast(logits.device.type, enabled=False):
+        return (offsets.flatten(1) @ shares.flatten(2)).unflatten(2, logits.shape[2:])
+
+
 def _block(inputs: int, width: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(
         layers.conv(inputs, width),
@@ -95,7 +102,7 @@ class FlowDecoder(nn.Module):
         logits, carried = self.search(scores).float().split([_SEARCHED, _CARRIED], 1)
         logits = logits + 2 * scores
         # Sharpening keeps a second, false peak from pulling the mean away.
-        flow = ((1.5 * logits).softmax(1)[:, None] * search_offsets(logits)).sum(2)
+        flow = mean_offset(1.5 * logits, search_offsets(logits))
         estimates = [logits]
         for level, block in zip((1, 0), self.levels, strict=True):
             cell, flow = 8 << level, flow.detach()

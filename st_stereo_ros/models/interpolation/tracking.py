@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from st_stereo_ros.models import layers
-from st_stereo_ros.models.flow import local_correlation
+from st_stereo_ros.models.flow import local_correlation, mean_offset
 from st_stereo_ros.models.interpolation.warping import bilinear_warp
 
 SEARCH_RADIUS = 4
@@ -33,7 +33,7 @@ def window_offsets(like: Tensor, radius: int) -> Tensor:
 
 def expected_offset(logits: Tensor, radius: int) -> Tensor:
     """Return the Bx2xHxW mean offset under BxKxHxW logits over a window."""
-    return (logits.softmax(1)[:, None] * window_offsets(logits, radius)).sum(2)
+    return mean_offset(logits, window_offsets(logits, radius))
 
 
 def differences(maps: Tensor) -> Tensor:
