@@ -9,7 +9,6 @@ import torch
 
 from st_stereo_ros.models.flow import local_correlation
 from st_stereo_ros.models.interpolation.projection import fill_holes, project_flow, splat
-from st_stereo_ros.models.interpolation.tracking import correlate
 from st_stereo_ros.models.interpolation.warping import adaptive_warp, bilinear_warp, sharp_warp
 from st_stereo_ros.models.layers import cell_grid
 
@@ -170,6 +169,12 @@ def test_flow_that_is_not_finite_stays_in_its_own_pixels():
     assert (means[0, 0, 1:] == 1).all()
 
 
-def test_the_two_correlations_agree():
-    first, second = maps(15, 4, -1, 1, 2), maps(16, 4, -1, 1, 2)
-    torch.testing.assert_close(correlate(first, second, 2), local_correlation(first, second, 2))
+@pytest.mark.filterwarnings('ignore::torch.jit.TracerWarning')
+def test_local_correlation_is_the_same_in_a_loop_and_when_traced():
+    first, second = torch.randn(2, 2, 4, 5, 11, generator=torch.Generator().manual_seed(0))
+    padded = torch.nn.functional.pad(second, (2, 2, 2, 2))
+    shifts = [padded[..., y : y + 5, x : x + 11] for y in range(5) for x in range(5)]
+    expected = torch.stack([(first * shift).sum(1) for shift in shifts], 1)
+    traced = torch.jit.trace(lambda a, b: local_correlation(a, b, 2), (first, second))
+    for found in (local_correlation(first, second, 2), traced(first, second)):
+        torch.testing.assert_close(found, expected)
