@@ -25,8 +25,7 @@ def _filter_grey(image: Tensor, weight: Tensor, stride: int) -> Tensor:
     if not weight.requires_grad:
         return functional.conv2d(image, weight, None, stride)
     # The same sums with blocks of pixels as channels, where gradients are five times cheaper.
-    blocks = functional.pixel_unshuffle(image, stride)
-    blocks = blocks.contiguous(memory_format=torch.channels_last)
+    blocks = layers.channels_last(functional.pixel_unshuffle(image, stride))
     return functional.conv2d(blocks, functional.pixel_unshuffle(weight, stride))
 
 
@@ -67,8 +66,7 @@ class Encoder(nn.Module):
         """
         patches = self._patches(left, 1)
         tone = _filter_grey(left.float() / 128 - 1, self.tone.weight, 4).relu()
-        context = self.context(torch.cat([patches, tone], 1))
-        context = context.contiguous(memory_format=torch.channels_last)  # As convolutions like it.
+        context = layers.channels_last(self.context(torch.cat([patches, tone], 1)))
         if right is None:
             return context
         return self._describe(patches, 1), self._describe(self._patches(right, 2), 2), context
@@ -170,8 +168,7 @@ class Refiner(nn.Module):
         for mix in self.mix:
             hidden = layers.residual(mix, hidden)
         disparity, certainty, corrected, logits = decide(hypotheses, self.head(hidden))
-        hidden = hidden.contiguous(memory_format=torch.channels_last)
-        return disparity, certainty, hidden, corrected, logits
+        return disparity, certainty, layers.channels_last(hidden), corrected, logits
 
 
 def decide(hypotheses: Tensor, output: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
