@@ -95,18 +95,15 @@ def _track(accurate: bool, model: DainLive, *maps: Tensor) -> tuple[Tensor, ...]
     first, second, *measured = map(padded_image, maps)
     disparities: Any = tuple(measured) or None
     pair = model.prepare(first, second, disparities, accurate)
-    found = pair.track[0].clone(), pair.cut, pair.images[2].mean(1)
+    found = pair.track[0], pair.cut, pair.images[2].mean(1)
     return *found, pair.track, pair.hidden, *pair.images, *pair.features
 
 
 def _draw(
     accurate: bool, size: tuple[int, ...], model: DainLive, time: Tensor, *found: Tensor
 ) -> tuple[Tensor, Tensor]:
-    (height, width), pair = (
-        size,
-        Pair(found[2:5], found[5:], found[0], found[1], time, accurate, ()),
-    )
-    frame = model.draw(pair, time)
+    (height, width), (track, hidden), images, features = size, found[:2], found[2:5], found[5:]
+    frame = model.draw(Pair(images, features, track, hidden, time, accurate, ()), time)
     image = frame.image[0, :, :height, :width].permute(1, 2, 0).round().clamp(0, 255).byte()
     return image.contiguous(), frame.flows[..., :height, :width].contiguous()
 
