@@ -37,7 +37,7 @@ class SceneBatches(torch.utils.data.Dataset):
         self._kept: dict[tuple[int, int], Sample] = {}
 
     def _rendered(self, lane: int, number: int) -> Sample:
-        """Render a scene, or recall it. Scenes that have had their last use are forgotten."""
+        """Render a scene, or recall it. The oldest, whose uses are over, are forgotten."""
         recipe = self._recipe
         if (lane, number) not in self._kept:
             rng = np.random.default_rng((recipe.seed, 0, lane, number))
