@@ -16,19 +16,23 @@ from st_stereo_ros.training.trainer import Trainer
 
 CHANGES = {'height': '24', 'width': '48', 'steps': '1', 'validation': '1', 'scenes': '6'}
 CHANGES |= {'batch': '1'}
+# A thread of the group that outlives the command aborts the exit, though only now and then.
+PROGRAM = """
+import pathlib, sys
+from st_stereo_ros.cli import main
+status = main(sys.argv[1:])
+threads = [name.read_text() for name in pathlib.Path('/proc/self/task').glob('*/comm')]
+assert not any('gloo' in name for name in threads), threads
+sys.exit(status)
+"""
 
 
 def torchrun(command, folder, *options):
     with socket.create_server(('127.0.0.1', 0)) as free:
         port = free.getsockname()[1]
     launcher = [sys.executable, '-m', 'torch.distributed.run', '--nproc-per-node=2']
-    launcher += [
-        '--master-addr=127.0.0.1',
-        f'--master-port={port}',
-        '-m',
-        '--',
-        'st_stereo_ros.cli',
-    ]
+    launcher += ['--master-addr=127.0.0.1', f'--master-port={port}']
+    launcher += ['--no-python', '--', sys.executable, '-c', PROGRAM]
     arguments = [command, 'thesis-small', f'--output={folder}', '--start=general', '--device=cpu']
     arguments += [*options, '--set', 'model=leastereo', *map('='.join, CHANGES.items())]
     environment = os.environ | {'GLOO_SOCKET_IFNAME': 'lo', 'OMP_NUM_THREADS': '1'}

@@ -74,13 +74,19 @@ def run(options: argparse.Namespace) -> None:
     recipe, device = prepare(options)
 
     from st_stereo_ros.training import processes
-    from st_stereo_ros.training.trainer import Trainer
 
     launched = {'RANK', 'WORLD_SIZE', 'MASTER_ADDR', 'MASTER_PORT'} <= os.environ.keys()
     with processes.joined(device) if launched else contextlib.nullcontext():
-        trainer = Trainer(recipe, options.output, device, options.start, options.data)
-        done = trainer.run(options.minutes)
-        if processes.rank() == 0:
-            print(f'step {trainer.step} of {recipe.steps}; weights in {trainer.weights_path}')
-            if not done:
-                print('run the same command again to carry on')
+        _train(recipe, device, options)
+
+
+def _train(recipe: 'Recipe', device: 'torch.device', options: argparse.Namespace) -> None:
+    from st_stereo_ros.training import processes
+    from st_stereo_ros.training.trainer import Trainer
+
+    trainer = Trainer(recipe, options.output, device, options.start, options.data)
+    done = trainer.run(options.minutes)
+    if processes.rank() == 0:
+        print(f'step {trainer.step} of {recipe.steps}; weights in {trainer.weights_path}')
+        if not done:
+            print('run the same command again to carry on')

@@ -1,19 +1,26 @@
 """The processes that torchrun starts for one training. Alone, a process is a group of one."""
 
 import contextlib
+import gc
 from collections.abc import Iterator
 
 import torch
+import torch.distributed.nn  # Its default arguments would keep a group that existed at import.
 from torch import Tensor, distributed
 
 
 @contextlib.contextmanager
 def joined(device: torch.device) -> Iterator[None]:
-    """Join the group that torchrun's environment variables describe."""
+    """Join the group that torchrun's environment variables describe.
+
+    Keep no `Trainer` past the block. The group's threads end only with its last holder, and one
+    that is still freeing a tensor when Python exits aborts the process.
+    """
     distributed.init_process_group('cpu:gloo,cuda:nccl' if device.type == 'cuda' else 'gloo')
     try:
         yield
     finally:
+        gc.collect()
         distributed.destroy_process_group()
 
 
