@@ -74,9 +74,10 @@ def test_the_mask_is_the_hosts(size):
     padded = (prepare_image(torch.tensor(view), model) for view in (left, right))
     measurable = mask.measurable(*padded, torch.tensor(disparity)).numpy()
     valid = mask.valid_pixels(torch.tensor(disparity), torch.tensor(confidence), 0.74, 32).numpy()
-    expected = validity.valid_pixels(disparity, confidence, 0.74, 32)
+    expected = validity.plausible_pixels(disparity, 32)
+    expected &= validity.confident_pixels(confidence, 0.74)
     assert (valid == expected).mean() > 0.98 and not (valid & ~expected).any()
-    validity.doubt_blank_regions(left, right, disparity, confidence)
+    validity.doubt_blank_regions(validity.textures(left, right), disparity, confidence)
     assert (measurable == (confidence > 0)).mean() > 0.999
     assert size[0] < 100 or 0.1 < measurable.mean() < 0.7
 

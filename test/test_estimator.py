@@ -12,7 +12,7 @@ from st_stereo_ros import StereoEstimator, jit
 from st_stereo_ros.errors import StereoError
 from st_stereo_ros.evaluation.metrics import disparity_errors
 from st_stereo_ros.geometry.images import to_grey
-from st_stereo_ros.geometry.validity import doubt_blank_regions
+from st_stereo_ros.geometry.validity import doubt_blank_regions, textures
 from st_stereo_ros.runtime.compiled import CompiledStage
 from st_stereo_ros.runtime.plain import PlainRuntime
 from st_stereo_ros.weights import load_model
@@ -169,7 +169,7 @@ def test_the_cpu_runtime_agrees_with_plain_torch(estimator, frames):
         pair = to_grey(frame.left), to_grey(frame.right)
         fast, (disparity, confidence) = estimator(*pair), plain(*pair)
         assert np.quantile(np.abs(fast.disparity - disparity), 0.999) < 0.01
-        doubt_blank_regions(*pair, disparity, confidence)
+        doubt_blank_regions(textures(*pair), disparity, confidence)
         assert np.quantile(np.abs(fast.confidence - confidence), 0.999) < 0.01
 
 

@@ -7,10 +7,7 @@ import torch
 from st_stereo_ros.data.synthetic.scene import rotation_matrices
 from st_stereo_ros.models import create_model, layers, rigid
 from st_stereo_ros.models.flow import local_correlation
-from st_stereo_ros.models.fusion import Tone
-from st_stereo_ros.models.matching import CostVolume, LookUp
-from st_stereo_ros.models.stereo import ConvexMix
-from st_stereo_ros.runtime.cpu import KERNELS
+from st_stereo_ros.models.matching import CostVolume
 
 
 @pytest.fixture(autouse=True)
@@ -28,23 +25,6 @@ def test_cost_volume_is_a_plain_correlation():
             expected = left[0, 1, x] @ right[0, 1, source] if 0 <= source < 107 else 0
             assert float(volume[0, 1, x, level]) == pytest.approx(float(expected), abs=1e-5)
     assert float(pooled[0, 1, 2, 0, 10]) == pytest.approx(float(volume[0, :, 20:22, 9].mean()))
-
-
-@pytest.mark.parametrize('seed', range(5))
-def test_cpu_kernels_equal_torch(seed):
-    height, width, levels = map(int, np.random.default_rng(seed).integers(1, 9, 3) * (2, 8, 16))
-    left, right = torch.randn(1, height, width, 16), torch.randn(1, height, 2 * width - 1, 16)
-    disparities = torch.rand(1, 3, height, width) * (2 * levels + 40) - 20
-    weights = torch.randn(1, height + 1, width + 1, 4, 16).exp()
-    for module, inputs in (
-        (CostVolume, (left, right, levels)),
-        (LookUp, (torch.randn(1, height, width, levels), disparities, 2)),
-        (ConvexMix, (disparities, weights)),
-        (Tone, (torch.randint(256, (1, 1, 4 * height, 4 * width), dtype=torch.uint8),)),
-    ):
-        torch.testing.assert_close(
-            KERNELS[module]()(*inputs), module()(*inputs), atol=1e-4, rtol=0
-        )
 
 
 def test_local_correlation_peaks_at_the_shift():

@@ -15,7 +15,12 @@ from st_stereo_ros.geometry.alignment import check_alignment
 from st_stereo_ros.geometry.cloud import thin_cloud
 from st_stereo_ros.geometry.images import to_grey
 from st_stereo_ros.geometry.near import find_too_close, match_thumbnails
-from st_stereo_ros.geometry.validity import doubt_blank_regions, valid_pixels
+from st_stereo_ros.geometry.validity import (
+    confident_pixels,
+    doubt_blank_regions,
+    plausible_pixels,
+    textures,
+)
 from st_stereo_ros.messages import decode
 from st_stereo_ros.stream.newest import NewestOnlyWorker
 from st_stereo_ros.stream.pairing import Pairer
@@ -104,7 +109,7 @@ def test_mangled_headers_raise_only_clear_errors():
 def test_the_mask_drops_flying_pixels_but_keeps_poles_and_slopes():
     disparity = np.full((20, 100), 10, np.float32) + np.arange(20, dtype=np.float32)[:, None] / 2
     disparity[:, 60:62], disparity[:, 70], disparity[:, 71:] = 45, 33, 50
-    valid = valid_pixels(disparity, np.ones_like(disparity), 0.5, 192)
+    valid = plausible_pixels(disparity, 192)
     assert np.flatnonzero(~valid[0]).tolist() == [*range(10), 70]
     assert valid[:, 20:70].all() and not valid[:, 70].any()
 
@@ -112,14 +117,14 @@ def test_the_mask_drops_flying_pixels_but_keeps_poles_and_slopes():
 def test_the_mask_drops_confident_specks_but_not_poles():
     confidence = np.zeros((201, 303), np.float32)
     confidence[50:62, 50:62] = confidence[30:190, 201:209] = 1
-    valid = valid_pixels(np.full_like(confidence, 5), confidence, 0.5, 192)
+    valid = confident_pixels(confidence, 0.5)
     assert not valid[:, :100].any() and valid[30:190, 201:209].all()
 
 
 def test_the_mask_drops_the_doubtful_rim_of_what_matches_nothing():
     confidence = np.full((200, 300), 0.8, np.float32)
     confidence[60:140, 120:160] = 0.05
-    valid = valid_pixels(np.full_like(confidence, 5), confidence, 0.5, 192)
+    valid = confident_pixels(confidence, 0.5)
     assert not valid[52:148, 112:168].any() and valid[:, 168:].all()
 
 
@@ -129,7 +134,7 @@ def test_detail_that_the_match_lacks_is_doubted():
     left, disparity = np.roll(right, 8, 1), np.full(right.shape, 8, np.float32)
     left[60:140, 120:160] = rng.integers(0, 256, (20, 10), np.uint8).repeat(4, 0).repeat(4, 1)
     confidence = np.ones_like(disparity)
-    doubt_blank_regions(left, right, disparity, confidence)
+    doubt_blank_regions(textures(left, right), disparity, confidence)
     assert not confidence[60:140, 120:160].any() and confidence[:, 180:].all()
 
 
@@ -140,7 +145,7 @@ def test_exact_stripes_are_doubted_and_other_texture_is_not(period):
     image[:, 300:700] = 110 + 50 * np.tanh(3 * np.sin(2 * np.pi * np.arange(400) / period))
     image = (image + rng.normal(0, 1.5, image.shape)).astype(np.uint8)
     confidence = np.ones(image.shape, np.float32)
-    doubt_blank_regions(image, image, 0 * confidence, confidence)
+    doubt_blank_regions(textures(image, image), 0 * confidence, confidence)
     assert not confidence[:, 320:660].any() and confidence[:, :220].all()
 
 

@@ -23,8 +23,13 @@ SURE = 0.95  # What stays even in such a rim, so that a pole before a blank wall
 RANGE_MARGIN = 6  # A match this near the end of the search may be the flank of one beyond it.
 
 
+def textures(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return what `doubt_blank_regions` needs to know of a pair."""
+    return *_texture(left, True), *_texture(right, False)
+
+
 def doubt_blank_regions(
-    left: np.ndarray, right: np.ndarray, disparity: np.ndarray, confidence: np.ndarray
+    seen: tuple[np.ndarray, ...], disparity: np.ndarray, confidence: np.ndarray
 ) -> None:
     """Zero the confidence, in place, where the images cannot have shown what the network says.
 
@@ -32,7 +37,7 @@ def doubt_blank_regions(
     wherever the left view has detail that its match lacks, as an obstacle nearer than the range
     has before a bare wall.
     """
-    (in_left, detail), (in_right, right_detail) = _texture(left, True), _texture(right, False)
+    in_left, detail, in_right, right_detail = seen
     columns = np.arange(in_left.shape[1]) - (disparity[::4, ::4] / 4 + 0.5).astype(np.intp)
     matches = np.maximum(columns, 0) + np.arange(0, columns.size, columns.shape[1])[:, None]
     measured = in_left & in_right.take(matches)
@@ -67,59 +72,66 @@ def _to_pixels(cells: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return rows.repeat(4, 0)[: shape[0], : shape[1]]
 
 
-def valid_pixels(
-    disparity: np.ndarray, confidence: np.ndarray, threshold: float, disparity_range: int
-) -> np.ndarray:
-    """Return the HxW mask of confident pixels that are inside the range and not in mid-air.
+def plausible_pixels(disparity: np.ndarray, disparity_range: int) -> np.ndarray:
+    """Return the HxW mask of pixels that are inside the range and not in mid-air.
 
     Upsampling leaves pixels between a foreground and its background, which would fly in a point
     cloud. Such a pixel is nearer than one neighbour and farther than another, whereas the last
     true pixel of a surface has a step on one side only.
     """
-    cells = np.ascontiguousarray(confidence[::4, ::4])
-    large, rims = _large_regions(cells >= threshold), _hopeless_rims(cells, threshold)
-    least = np.where(large, np.where(rims, max(SURE, threshold), threshold), np.inf)
-    valid = np.empty(disparity.shape, bool)
-    padded = cv2.copyMakeBorder(disparity, 1, 1, 1, 1, cv2.BORDER_REPLICATE)
+    plausible = np.empty(disparity.shape, bool)
+    high, low = np.empty((2, disparity.shape[1] + 2), np.float32)
     limit = np.float32(disparity_range - RANGE_MARGIN)
-    _judge(padded, np.ascontiguousarray(confidence), least.astype(np.float32), limit, valid)
-    return valid
+    _judge(np.ascontiguousarray(disparity), limit, high, low, plausible)
+    return plausible
 
 
 @jit.kernel()
 def _judge(
-    padded: np.ndarray,
-    confidence: np.ndarray,
-    least: np.ndarray,
-    limit: np.float32,
-    valid: np.ndarray,
+    disparity: np.ndarray, limit: np.float32, high: np.ndarray, low: np.ndarray, valid: np.ndarray
 ) -> None:
-    """Fill `valid` from disparity with a rim of one, and each cell's least confidence."""
     height, width = valid.shape
-    high, low, needed = np.empty((3, width + 4), np.float32)
     for y in range(height):
-        above, row, below, sure, out = (
-            padded[y],
-            padded[y + 1],
-            padded[y + 2],
-            confidence[y],
-            valid[y],
+        above, row, below = (
+            disparity[max(y - 1, 0)],
+            disparity[y],
+            disparity[min(y + 1, height - 1)],
         )
-        for x in range(width * (y % 4 == 0)):
-            needed[x] = least[y >> 2, x >> 2]
-        for x in range(width + 2):
-            high[x], low[x] = max(above[x], row[x], below[x]), min(above[x], row[x], below[x])
         for x in range(width):
-            here = row[x + 1]
+            high[x + 1] = max(above[x], row[x], below[x])
+            low[x + 1] = min(above[x], row[x], below[x])
+        high[0], high[-1], low[0], low[-1] = high[1], high[-2], low[1], low[-2]
+        for x in range(width):
+            here = row[x]
             rise = max(high[x], high[x + 1], high[x + 2]) - here
             fall = here - min(low[x], low[x + 1], low[x + 2])
-            out[x] = (
+            valid[y, x] = (
                 (min(rise, fall) - np.float32(EDGE_SHARE) * here <= np.float32(EDGE_STEP))
-                & (sure[x] >= needed[x])
                 & (here >= np.float32(MIN_DISPARITY))
                 & (here < limit)
-                & (here <= np.float32(x))  # A match left of the right image is only a guess.
+                # A match left of the right image is only a guess.
+                & (here <= np.float32(np.int32(x)))
             )
+
+
+def confident_pixels(confidence: np.ndarray, threshold: float) -> np.ndarray:
+    """Return the HxW mask of pixels that are sure enough, for where they lie."""
+    cells = np.ascontiguousarray(confidence[::4, ::4])
+    least = np.full(cells.shape, threshold, np.float32)
+    least[_hopeless_rims(cells, threshold).view(bool)] = max(SURE, threshold)
+    least[_large_regions(cells >= threshold) == 0] = np.inf
+    confident = np.empty(confidence.shape, bool)
+    _compare(np.ascontiguousarray(confidence), least, np.empty_like(confidence[0]), confident)
+    return confident
+
+
+@jit.kernel()
+def _compare(pixels: np.ndarray, cells: np.ndarray, row: np.ndarray, reaches: np.ndarray) -> None:
+    for y in range(len(pixels)):
+        for x in range(len(row) * (y % 4 == 0)):
+            row[x] = cells[y >> 2, x >> 2]
+        for x in range(len(row)):
+            reaches[y, x] = pixels[y, x] >= row[x]
 
 
 def _large_regions(confident: np.ndarray) -> np.ndarray:

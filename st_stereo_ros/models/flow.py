@@ -7,8 +7,8 @@ from torch.nn import functional
 from st_stereo_ros.models import layers
 
 _CHANNELS = 16
-_SEARCH_RADIUS = 3
-_SEARCHED = (2 * _SEARCH_RADIUS + 1) ** 2
+SEARCH_RADIUS = 3
+_SEARCHED = (2 * SEARCH_RADIUS + 1) ** 2
 _STRIP = 8  # Cells.
 _CARRIED = 5  # Channels handed to the next level; the first is reliability.
 
@@ -61,7 +61,7 @@ def _correlate_by_strips(first: Tensor, second: Tensor, radius: int) -> Tensor:
 
 def search_offsets(like: Tensor) -> Tensor:
     """Return the flow in pixels that each cell of the coarse search stands for, as 2xKx1x1."""
-    steps = torch.arange(-_SEARCH_RADIUS, _SEARCH_RADIUS + 1, device=like.device) * 32.0
+    steps = torch.arange(-SEARCH_RADIUS, SEARCH_RADIUS + 1, device=like.device) * 32.0
     return torch.stack(torch.meshgrid(steps, steps, indexing='xy')).reshape(2, -1, 1, 1)
 
 
@@ -98,7 +98,7 @@ class FlowDecoder(nn.Module):
             image, and the logit of that flow being right. Then the coarse search's logits.
         """
         first, second = pyramids[:3], pyramids[3:]
-        scores = 3 * local_correlation(first[2], second[2], _SEARCH_RADIUS)
+        scores = 3 * local_correlation(first[2], second[2], SEARCH_RADIUS)
         logits, carried = self.search(scores).float().split([_SEARCHED, _CARRIED], 1)
         logits = logits + 2 * scores
         # Sharpening keeps a second, false peak from pulling the mean away.

@@ -9,8 +9,8 @@ from st_stereo_ros.models.stereo import HIDDEN
 
 CHECK_RADIUS = 1
 LOOKS = 2  # Appearance channels, which show whether a warp landed on the same surface.
-_SAME_SCENE = 0.25  # The correlation of two aligned frames below which history is dropped.
-_CUES = 2 * (4 + LOOKS) + 4
+SAME_SCENE = 0.25  # The correlation of two aligned frames below which history is dropped.
+CUES = 2 * (4 + LOOKS) + 4
 
 
 class Looks(nn.Conv2d):
@@ -90,7 +90,7 @@ class Warper(nn.Module):
             still, free = (now.reshape(both.shape) * rigid.UNIT).split(1, 1)
             free = free + _shared_change(disparity - free, trust)
 
-            follows = (alike > _SAME_SCENE)[..., None]
+            follows = (alike > SAME_SCENE)[..., None]
             still, free = (torch.where(follows, guess, disparity) for guess in (still, free))
 
             disagreement = (rigid_flow - flow).abs().sum(1, keepdim=True)
@@ -139,7 +139,7 @@ class Selector(nn.Module):
     ) -> None:
         """`groups` counts the cost volumes, and `more` has the dilations of further layers."""
         super().__init__()
-        self.enter = nn.Conv2d(_CUES + groups * 3 * (2 * CHECK_RADIUS + 1), width, 1)
+        self.enter = nn.Conv2d(CUES + groups * 3 * (2 * CHECK_RADIUS + 1), width, 1)
         self.context = nn.Conv2d(hidden, width, 1)
         self.mix = layers.conv(width, width, dilation=2)
         self.more = nn.ModuleList(layers.conv(width, width, dilation=d) for d in more)

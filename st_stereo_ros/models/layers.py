@@ -71,9 +71,9 @@ def local_extremes(maps: Tensor, size: int) -> Tensor:
     return torch.cat([largest, smallest], 1)
 
 
-def squash(values: Tensor, scale: float) -> Tensor:
-    """Map values into -1..1, keeping detail below `scale`."""
-    return values / (values.abs() + scale)
+def squash(values: Any, scale: float) -> Any:
+    """Map tensors, arrays or vectors into -1..1, keeping detail below `scale`."""
+    return values / (abs(values) + scale)
 
 
 def unit_length(features: Tensor, axis: int = 1) -> Tensor:

@@ -8,18 +8,20 @@ A motion here is the Bx3x4 matrix with rows a, b and c. Positions count from the
 and u, v and d are all in units of `UNIT` pixels.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 UNIT = 256.0
-_TOLERANCES = (6.0, 2.0)  # Pixels of misfit at which a point's weight falls to a quarter.
-_DISPARITY_WEIGHT = 2.0  # Disparity is known more exactly than flow.
+TOLERANCES = (6.0, 2.0)  # Pixels of misfit at which a point's weight falls to a quarter.
+DISPARITY_WEIGHT = 2.0  # Disparity is known more exactly than flow.
 # Where the points do not fix the motion, as on a single plane, prefer to stand still.
-_RIDGE = 3e-6
-_ALIGNMENTS = 3
-_TONE_TOLERANCE = 0.4
-_TYPICAL_SLOPE = 0.025 * UNIT  # Of tone. Steeper places count no more than these.
+RIDGE = 3e-6
+ALIGNMENTS = 3
+TONE_TOLERANCE = 0.4
+TYPICAL_SLOPE = 0.025 * UNIT  # Of tone. Steeper places count no more than these.
 
 
 def move(points: Tensor, motion: Tensor) -> Tensor:
@@ -47,14 +49,14 @@ def fit_motion(points: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         [
             torch.cat([p, zero, -targets[:, :1] * p, change[:, :1]], 1),
             torch.cat([zero, p, -targets[:, 1:2] * p, change[:, 1:2]], 1),
-            torch.cat([zero, zero, -targets[:, 2:] * p, change[:, 2:]], 1) * _DISPARITY_WEIGHT,
+            torch.cat([zero, zero, -targets[:, 2:] * p, change[:, 2:]], 1) * DISPARITY_WEIGHT,
         ],
         2,
     )
     solution = _solve(equations, weights.repeat(1, 1, 3), weights)
-    for tolerance in _TOLERANCES:
+    for tolerance in TOLERANCES:
         misfit = (solution @ equations[:, :12] - equations[:, 12:]).reshape(points.shape)
-        trust = weights * _fitting((misfit * misfit).sum(1, keepdim=True), tolerance / UNIT)
+        trust = weights * fitting((misfit * misfit).sum(1, keepdim=True), tolerance / UNIT)
         solution = _solve(equations, trust.repeat(1, 1, 3), trust)
     return solution.reshape(-1, 3, 4)
 
@@ -80,18 +82,18 @@ def align_motion(
     padded = functional.pad(old[:, :1], (1, 1, 1, 1), mode='replicate')
     across = padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2]
     down = padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
-    old = torch.cat([old, torch.cat([across, down], 1) * (UNIT / 8 / _TYPICAL_SLOPE)], 1)
+    old = torch.cat([old, torch.cat([across, down], 1) * (UNIT / 8 / TYPICAL_SLOPE)], 1)
     p = torch.cat([points, torch.ones_like(weights)], 1)
-    for _ in range(_ALIGNMENTS):
+    for _ in range(ALIGNMENTS):
         u, v, d = move(points, motion).split(1, 1)
         grid = torch.stack([(u * (UNIT / 2) + 1) / width, (v * (UNIT / 2) + 1) / height], 3)
         seen = functional.grid_sample(old, grid, align_corners=False)[:, :, 0]
         old_tone, old_d, confidence, du, dv = seen.split(1, 1)
         darker, nearer = tone - old_tone, old_d / UNIT - d
-        trust = weights * confidence * _fitting(nearer * nearer, 1.5 / UNIT)
-        alike = trust * _fitting(darker * darker, _TONE_TOLERANCE) / (1 + du * du + dv * dv)
-        by_tone = torch.cat([du * p, dv * p, -(du * u + dv * v) * p, darker / _TYPICAL_SLOPE], 1)
-        by_depth = functional.pad(torch.cat([-d * p, nearer], 1), (0, 0, 8, 0)) * _DISPARITY_WEIGHT
+        trust = weights * confidence * fitting(nearer * nearer, 1.5 / UNIT)
+        alike = trust * fitting(darker * darker, TONE_TOLERANCE) / (1 + du * du + dv * dv)
+        by_tone = torch.cat([du * p, dv * p, -(du * u + dv * v) * p, darker / TYPICAL_SLOPE], 1)
+        by_depth = functional.pad(torch.cat([-d * p, nearer], 1), (0, 0, 8, 0)) * DISPARITY_WEIGHT
         step = _solve(torch.cat([by_tone, by_depth], 2), torch.cat([alike, trust], 2), trust)
         motion = motion + step.reshape(-1, 3, 4)
     products = torch.cat([tone * old_tone, tone * tone, old_tone * old_tone], 1)
@@ -99,7 +101,7 @@ def align_motion(
     return motion, shared * torch.rsqrt(now * before + 1)
 
 
-def _fitting(square: Tensor, tolerance: float) -> Tensor:
+def fitting(square: Any, tolerance: float) -> Any:
     """Return a weight that falls to a quarter where a squared misfit reaches the tolerance."""
     spread = 1 + square / tolerance**2
     return 1 / (spread * spread)
@@ -109,7 +111,7 @@ def _solve(equations: Tensor, weights: Tensor, trust: Tensor) -> Tensor:
     """Solve Bx13xM equations by weighted least squares, with a ridge that grows with `trust`."""
     normal = (equations[:, :12] * weights) @ equations.transpose(1, 2)
     normal = normal / (trust.sum(2, keepdim=True) + 1e-3)
-    return _eliminate(normal + _RIDGE * torch.eye(12, 13, device=equations.device))
+    return _eliminate(normal + RIDGE * torch.eye(12, 13, device=equations.device))
 
 
 def _eliminate(system: Tensor) -> Tensor:
@@ -123,6 +125,6 @@ def _eliminate(system: Tensor) -> Tensor:
     identity = torch.eye(12, device=system.device)
     for k in range(12):
         row, column = system[:, k : k + 1], system[:, :, k : k + 1]
-        pivot = row[:, :, k : k + 1].clamp(min=_RIDGE / 2)
+        pivot = row[:, :, k : k + 1].clamp(min=RIDGE / 2)
         system = system - (column - identity[:, k : k + 1]) * (row / pivot)
     return system[:, :, 12:].transpose(1, 2)

@@ -14,7 +14,8 @@ from st_stereo_ros.models.matching import FIRST_DISPARITY, LEVEL_STEP, LEVELS_PE
 FEATURES = 16
 HIDDEN = 24
 HYPOTHESES = 4
-_LOGITS = -30, 75  # Their exponentials are normal float32 numbers, even times a disparity.
+LOGITS = -30, 75  # Their exponentials are normal float32 numbers, even times a disparity.
+SUREST = 0.99999  # It leaves room for rounding, so that a mix of confidences never exceeds one.
 SEARCH_RADIUS = 2
 BIN_WIDTH = LEVEL_STEP * LEVELS_PER_BIN
 FIRST_BIN = FIRST_DISPARITY + LEVEL_STEP * (LEVELS_PER_BIN - 1) / 2
@@ -39,10 +40,14 @@ class DetailFilter(nn.Conv2d):
         super().__init__(1, outputs, size, stride, bias=False)
         self.margin = margin
 
+    def filters(self) -> Tensor:
+        """Return the weights as they are applied."""
+        return (self.weight - self.weight.mean((2, 3), keepdim=True)) / 12
+
     def forward(self, image: Tensor) -> Tensor:
         """Filter a Bx1xHxW grey image with values in 0..255."""
         image = functional.pad(image.float(), (self.margin,) * 4, mode='replicate')
-        weight = (self.weight - self.weight.mean((2, 3), keepdim=True)) / 12
+        weight = self.filters()
         # Half precision would lose faint texture on a bright surface.
         with torch.autocast(image.device.type, enabled=False):
             return layers.squash(_filter_grey(image, weight, self.stride[0]), 1)
@@ -214,9 +219,8 @@ class Upsampler(nn.Module):
             mixed = layers.residual(mix, mixed)
         mask = self.mask(mixed).float()
         # With the division in `ConvexMix` this is a softmax, in a form that runtimes fuse.
-        weights = mask.clamp(*_LOGITS).exp().permute(0, 2, 3, 1).unflatten(3, (4, 16))
-        # The cap leaves room for rounding, so that a mix of confidences never exceeds one.
-        return torch.cat([disparity.relu(), certainty.sigmoid().clamp(max=0.99999)], 1), weights
+        weights = mask.clamp(*LOGITS).exp().permute(0, 2, 3, 1).unflatten(3, (4, 16))
+        return torch.cat([disparity.relu(), certainty.sigmoid().clamp(max=SUREST)], 1), weights
 
 
 class ConvexMix(nn.Module):

@@ -10,7 +10,7 @@ from std_srvs.srv import Trigger
 from st_stereo_ros.data.calibration_files import GivenCalibration
 from st_stereo_ros.data.recording import StereoFrame
 from st_stereo_ros.errors import StereoError
-from st_stereo_ros.geometry.validity import valid_pixels
+from st_stereo_ros.geometry.validity import plausible_pixels
 from st_stereo_ros.messages import decode
 from st_stereo_ros.messages.outputs import TOPICS, Outputs
 from st_stereo_ros.nodes.health import Health
@@ -54,7 +54,7 @@ class StereoNode(PackageNode):
         self.repeat(0.1, self._input.refresh)
         self.repeat(0.5, self._report)
         # Numba takes half a second over its first call, which can pass while ROS finds the camera.
-        valid_pixels(np.zeros((8, 8), np.float32), np.zeros((8, 8), np.float32), 1.0, 32)
+        plausible_pixels(np.zeros((8, 8), np.float32), 32)
 
     def stop(self) -> None:
         """End the worker thread."""

@@ -15,9 +15,10 @@ _SIZES_KEPT = 3
 
 
 @functools.cache
-def _code_digest() -> bytes:
+def code_digest() -> bytes:
+    """Return a digest of the sources that compiled code depends on."""
     here = Path(__file__).parent
-    sources = [here / 'compiled.py', *sorted((here.parent / 'models').rglob('*.py'))]
+    sources = sorted([*here.rglob('*.py'), *(here.parent / 'models').rglob('*.py')])
     return hashlib.sha256(b''.join(map(Path.read_bytes, sources))).digest()
 
 
@@ -38,7 +39,7 @@ def cache_folder() -> Path:
 
 def cached_path(network: nn.Module, suffix: str, *facts: object) -> Path:
     """Return a path that changes with the code, the weights, torch's version and the `facts`."""
-    digest = hashlib.sha256(_code_digest() + repr((torch.__version__, facts)).encode())
+    digest = hashlib.sha256(code_digest() + repr((torch.__version__, facts)).encode())
     for tensor in network.state_dict().values():
         digest.update(tensor.cpu().numpy().tobytes())
     return cache_folder() / f'{type(network).__name__}-{digest.hexdigest()[:24]}{suffix}'

@@ -37,6 +37,11 @@ def _core() -> Any:
     return _openvino().Core()
 
 
+def load_threads() -> None:
+    """Load OpenVINO's TBB, so that Numba finds it and the two share their threads."""
+    _core()
+
+
 def _is_channels_last(tensor: Tensor) -> bool:
     last = tensor.is_contiguous(memory_format=torch.channels_last)
     return last and not tensor.is_contiguous()
@@ -74,12 +79,13 @@ class CompiledStage(nn.Module):
 
     def __init__(self, stage: nn.Module) -> None:
         super().__init__()
-        _core()  # Numba finds OpenVINO's TBB once that is loaded, and shares its threads.
+        load_threads()
         self.stage = stage
         self._requests: OrderedDict[tuple, Any] = OrderedDict()
 
-    def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
-        """Return what the stage would."""
+    def forward(self, *given: Any) -> Tensor | tuple[Tensor, ...]:
+        """Return what the stage would, for tensors or arrays."""
+        inputs = tuple(map(torch.as_tensor, given))
         key = tuple((t.shape, t.dtype, _is_channels_last(t)) for t in inputs)
         request, outputs_last = recall(self._requests, key, lambda: self._compile(inputs, key))
         arrays = [tensor.numpy() for tensor in _as_stored(inputs)]

@@ -1,5 +1,6 @@
 """The model in plain float32 torch: the reference that the fast runtimes must agree with."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from st_stereo_ros.geometry.validity import doubt_blank_regions, valid_pixels
+from st_stereo_ros.geometry import validity
 from st_stereo_ros.models.live import State, StsLive
 
 _LUMINANCE = (0.299, 0.587, 0.114)
@@ -31,6 +32,7 @@ class PlainRuntime:
         self._model: Any = model.to(device)
         self._options = options
         self._state: State | None = None
+        self._beside = ThreadPoolExecutor(1)  # For steps that one core would do alone.
 
     def reset(self) -> None:
         """Forget the previous pair. This must precede a change of size."""
@@ -38,9 +40,12 @@ class PlainRuntime:
 
     def estimate(self, left: np.ndarray, right: np.ndarray, threshold: float) -> list[np.ndarray]:
         """Return the members of a `StereoResult`, which are the caller's to keep."""
+        textures = self._beside.submit(validity.textures, left, right)
         disparity, confidence = self(left, right)
-        doubt_blank_regions(left, right, disparity, confidence)
-        valid = valid_pixels(disparity, confidence, threshold, self._options[0])
+        plausible = self._beside.submit(validity.plausible_pixels, disparity, self._options[0])
+        validity.doubt_blank_regions(textures.result(), disparity, confidence)
+        valid = validity.confident_pixels(confidence, threshold)
+        valid &= plausible.result()
         return [disparity, confidence, valid]
 
     @torch.no_grad()

@@ -1,0 +1,162 @@
+"""Twins of `models.matching`."""
+
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from st_stereo_ros.models.layers import FAINT
+from st_stereo_ros.models.matching import FIRST_DISPARITY, LEVEL_STEP, LEVELS_PER_BIN
+from st_stereo_ros.runtime.cpu.buffers import Buffer, aligned
+from st_stereo_ros.runtime.cpu.kernels import inline, kernel
+from st_stereo_ros.runtime.cpu.vectors import (
+    LANES,
+    clamp,
+    floor,
+    full,
+    gather,
+    lanes,
+    load,
+    prefetch,
+    read,
+    sqrt,
+    store,
+    total,
+    where,
+)
+
+_AHEAD = -FIRST_DISPARITY // LEVEL_STEP
+
+
+class CostVolume(nn.Module):
+    """See `models.matching.CostVolume`. The levels are a multiple of 16."""
+
+    def __init__(self, _: nn.Module) -> None:
+        super().__init__()
+        self._volume, self._pooled = Buffer(aligned), Buffer()
+
+    def forward(self, left: Any, right: Any, levels: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the volume and its means."""
+        groups, height, width = left.shape[:3]
+        volume = self._volume(groups, height, width, levels)
+        pooled = self._pooled(groups, levels, height // 2, width // 2)
+        _correlate(groups * height // 2, np.asarray(left), np.asarray(right), volume, pooled)
+        return volume, pooled.reshape(groups, -1, LEVELS_PER_BIN, *pooled.shape[2:]).swapaxes(1, 2)
+
+
+@inline
+def inverse_length(cells: np.ndarray, index: int, y: int, x: int) -> float:
+    """Return the factor by which `layers.unit_length` scales a cell of BxHxWxC."""
+    squares = full(0)
+    for c in range(0, cells.shape[3], LANES):
+        part = load(cells, (index, y, x, c))
+        squares += part * part
+    return np.float32(1) / np.sqrt(total(squares) + np.float32(FAINT))
+
+
+@kernel
+def _correlate(
+    task: int, left: np.ndarray, right: np.ndarray, volume: np.ndarray, pooled: np.ndarray
+) -> None:
+    group, pair = task // pooled.shape[2], task % pooled.shape[2]
+    _, _, width, channels = left.shape
+    levels = volume.shape[3]
+    # With the right row mirrored, a cell's levels are consecutive in memory.
+    span = 2 * width + levels + 32 | 16
+    mirrored = np.zeros(channels * span, np.float32)
+    for y in range(2 * pair, 2 * pair + 2):
+        for x in range(0, 2 * width - 1, LANES):
+            x = min(x, 2 * width - 1 - LANES)
+            at, squares = _AHEAD + 2 * width - 1 - LANES - x, full(FAINT)
+            backwards = (LANES - 1 - lanes()) * (right.strides[2] >> 2)
+            for channel in range(channels):
+                value = gather(right, (group, y, x, channel), backwards)
+                squares += value * value
+                store(mirrored, channel * span + at, value)
+            scale = 1 / sqrt(squares)
+            for place in range(at, channels * span, span):
+                store(mirrored, place, scale * load(mirrored, place))
+        for index in range(width // 2):
+            # Two cells that are four apart read the same vectors, one vector apart.
+            x = index + (index & -4)
+            scales = inverse_length(left, group, y, x), inverse_length(left, group, y, x + 4)
+            for k in range(0, levels, 4 * LANES):
+                a = b = c = d = e = f = g = h = full(0)
+                for channel in range(channels):
+                    at = channel * span + 2 * (width - 1 - x) + k
+                    near, far = (
+                        read(left, (group, y, x, channel)),
+                        read(left, (group, y, x + 4, channel)),
+                    )
+                    p, q, r = load(mirrored, at), load(mirrored, at + 8), load(mirrored, at + 16)
+                    a, b, c, d = (
+                        a + near * p,
+                        b + near * q,
+                        c + near * r,
+                        d + near * load(mirrored, at + 24),
+                    )
+                    e, f, g, h = (
+                        e + far * load(mirrored, at - 8),
+                        f + far * p,
+                        g + far * q,
+                        h + far * r,
+                    )
+                for n, both in enumerate(((a, e), (b, f), (c, g), (d, h))):
+                    if k + n * LANES < levels:
+                        store(volume, (group, y, x, k + n * LANES), both[0] * scales[0])
+                        store(volume, (group, y, x + 4, k + n * LANES), both[1] * scales[1])
+    for x in range(0, width, 2):
+        for k in range(0, levels, LANES):
+            sums = load(volume, (group, 2 * pair, x, k)) + load(
+                volume, (group, 2 * pair, x + 1, k)
+            )
+            sums += load(volume, (group, 2 * pair + 1, x, k)) + load(
+                volume, (group, 2 * pair + 1, x + 1, k)
+            )
+            store(pooled, (group, k, pair, x // 2), 0.25 * sums)
+
+
+class LookUp(nn.Module):
+    """See `models.matching.LookUp`. The volume is `aligned`, and the radius at most three."""
+
+    def __init__(self, _: nn.Module) -> None:
+        super().__init__()
+        self._scores: dict[int, Buffer] = {}
+
+    def forward(self, volume: np.ndarray, disparities: Any, radius: int) -> np.ndarray:
+        """Return the scores, with their channels last in memory."""
+        (count, height, width), taps = disparities.shape[1:], 2 * radius + 1
+        buffer = self._scores.setdefault(radius, Buffer())
+        scores = buffer(1, len(volume) * count * taps, height, width + 1)[..., :-1]
+        _look_up(height, volume, np.asarray(disparities), taps, scores)
+        return scores
+
+
+@kernel
+def _look_up(
+    y: int, volume: np.ndarray, disparities: np.ndarray, taps: int, scores: np.ndarray
+) -> None:
+    """Store whole vectors, whose spare lanes the next ones overwrite."""
+    groups, _, width, levels = volume.shape
+    count, to = disparities.shape[1], y * (scores.strides[2] >> 2)
+    firsts, shares = np.empty(count * width, np.float32), np.empty(count * width, np.float32)
+    for k in range(count):
+        for x in range(0, width, LANES):
+            level = (load(disparities, (0, k, y, x)) - FIRST_DISPARITY) / LEVEL_STEP
+            level = clamp(level - taps // 2, -LANES, levels)
+            store(firsts, k * width + x, floor(level))
+            store(shares, k * width + x, level - floor(level))
+    for x in range(width):
+        for group in range(groups):
+            for at in range(x, count * width, width):
+                first = np.int32(firsts[np.uint64(at)])
+                lower, upper = (
+                    load(volume, (group, y, x, first)),
+                    load(volume, (group, y, x, first + 1)),
+                )
+                prefetch(volume, (group, y, x + 16, first + 2))
+                if not 0 <= first < levels - taps:
+                    lower = where(abs(lanes() + first - (levels - 1) / 2) < levels / 2, lower, 0)
+                    upper = where(abs(lanes() + first - (levels - 3) / 2) < levels / 2, upper, 0)
+                store(scores, to, lower + read(shares, at) * (upper - lower))
+                to += taps

@@ -1,0 +1,178 @@
+"""The CPU's kernels and twins, against torch."""
+
+import copy
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from st_stereo_ros import StereoEstimator
+from st_stereo_ros.geometry.images import to_grey
+from st_stereo_ros.runtime.cpu import CpuRuntime, convolution
+from st_stereo_ros.runtime.cpu.buffers import features
+from st_stereo_ros.runtime.cpu.convolution import Direct, Transposed, activate
+from st_stereo_ros.runtime.cpu.kernels import kernel
+from st_stereo_ros.runtime.cpu.winograd import Winograd
+from st_stereo_ros.runtime.plain import PlainRuntime
+from st_stereo_ros.weights import load_model
+
+CPU = torch.device('cpu')
+
+
+def noise(rng, *shape):
+    made = features(shape, deep=True)
+    made[:] = rng.normal(size=shape)
+    return made
+
+
+def by_torch(layer, source):
+    with torch.no_grad():
+        if layer.weight.ndim == 4:
+            return layer(torch.tensor(source)).numpy()
+        return layer(torch.tensor(source).transpose(0, 1)).transpose(0, 1).numpy()
+
+
+def assert_equal_inside_a_clean_rim(found, expected):
+    np.testing.assert_allclose(found[:, : expected.shape[1]], expected, atol=1e-4)
+    assert np.count_nonzero(found.base) == np.count_nonzero(found)
+
+
+@pytest.mark.parametrize('seed', range(12))
+def test_convolutions_equal_torch_at_any_size(seed):
+    rng = np.random.default_rng(seed)
+    torch.manual_seed(seed)
+    inputs, outputs = 8 * int(rng.integers(1, 5)), int(rng.choice([1, 7, 9, 24, 32, 54]))
+    depth, height, width = map(int, rng.integers((1, 2, 2), (5, 20, 50)))
+    spread = tuple(map(int, rng.integers(1, 7, 2)))
+    for kind, layer in [
+        (Direct, nn.Conv2d(inputs, outputs, 1)),
+        (Direct, nn.Conv2d(inputs, outputs, 3, 2, 1)),
+        (Direct, nn.Conv3d(inputs, outputs, 3, (1, 2, 2), 1)),
+        (Winograd, nn.Conv2d(inputs, outputs, 3, 1, spread, spread)),
+        (Winograd, nn.Conv2d(inputs, outputs, 2, 1, 1)),
+        (Winograd, nn.Conv2d(inputs, outputs, 4, (2, 1 + seed % 2), 1)),
+        (Winograd, nn.Conv3d(inputs, outputs, 3, 1, 1)),
+    ]:
+        twin = kind(layer)
+        for more in (0, 3):  # A new size needs a new plan.
+            source = noise(
+                rng, depth if layer.weight.ndim == 5 else 1, inputs, height, width + more
+            )
+            assert_equal_inside_a_clean_rim(twin(source), by_torch(layer, source).clip(0))
+
+
+@pytest.mark.parametrize('stride', [(2, 2, 2), (1, 2, 2)])
+def test_a_transposed_convolution_adds_to_its_target(stride):
+    rng, layer = np.random.default_rng(0), nn.ConvTranspose3d(16, 8, stride, stride)
+    source, target = noise(rng, 3, 16, 5, 7), noise(rng, 3 * stride[0], 8, 10, 14)
+    expected = (by_torch(layer, source) + target).clip(0)
+    assert_equal_inside_a_clean_rim(Transposed(layer)(source, target), expected)
+
+
+def test_the_sigmoid_is_exact_enough_and_finite_everywhere():
+    logits = np.append(np.linspace(-100, 100, 4094), [-np.inf, np.inf]).astype(np.float32)[None]
+    found = activate(convolution.SIGMOID, logits)
+    np.testing.assert_allclose(found, torch.tensor(logits).sigmoid(), rtol=2e-5, atol=1e-30)
+
+
+def recorded(kind, model, reach, pairs):
+    """Return each stage's name and outputs, in the order of their calls."""
+    model, calls = copy.deepcopy(model), []
+    runtime = kind(model, CPU, reach, False)
+
+    def note(name, outputs):
+        outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+        wanted = (x for x in outputs if isinstance(x, np.ndarray | torch.Tensor))
+        calls.append((name, [np.asarray(x).copy() for x in wanted]))
+
+    for name, stage in model.named_children():
+        stage.register_forward_hook(lambda _, __, outputs, name=name: note(name, outputs))
+    for pair in pairs:
+        runtime(*pair)
+    return calls
+
+
+@pytest.mark.parametrize('seed', range(6))
+def test_every_twin_agrees_with_its_stage_at_any_size_and_range(seed, frames):
+    rng = np.random.default_rng(seed)
+    size, reach = tuple(map(int, rng.integers(60, (500, 260)))), 32 * int(rng.integers(1, 9))
+    pairs = [[cv2.resize(to_grey(view), size) for view in (f.left, f.right)] for f in frames[:2]]
+    model = load_model('sts-live', ('general', 'kitti')[seed % 2])
+    plain, fast = (recorded(kind, model, reach, pairs) for kind in (PlainRuntime, CpuRuntime))
+    assert len({name for name, _ in fast}) == 13
+    for (name, expected), (_, found) in zip(plain, fast, strict=True):
+        for ours, theirs in zip(found, expected, strict=False):
+            theirs = theirs[..., : size[1], : size[0]] if name == 'convex_mix' else theirs
+            assert ours.shape == theirs.shape and np.quantile(abs(ours - theirs), 0.99) < 0.01, (
+                name
+            )
+
+
+def test_results_and_views_of_them_outlast_later_calls(estimator, frames):
+    estimator.reset()
+    whole = estimator(frames[0].left, frames[0].right)
+    view = estimator(frames[1].left, frames[1].right).confidence[40:, ::2]
+    tensor = torch.from_numpy(estimator(frames[2].left, frames[2].right).disparity)
+    kept = whole.disparity, whole.valid, view, tensor.numpy()
+    copies = [each.copy() for each in kept]
+    for frame in frames[3:]:
+        estimator(frame.left, frame.right)
+    for each, before in zip(kept, copies, strict=True):
+        np.testing.assert_array_equal(each, before)
+
+
+def test_estimators_on_several_threads_leave_each_other_alone(frames):
+    def play(_):
+        own = StereoEstimator(device='cpu')
+        return np.stack([own(frame.left, frame.right).disparity for frame in frames])
+
+    with ThreadPoolExecutor(3) as threads:
+        together = list(threads.map(play, range(3)))
+    np.testing.assert_array_equal(together, [play(0)] * 3)
+
+
+@pytest.mark.parametrize('threads', [1, 7])
+def test_the_count_of_cores_changes_no_result(threads, estimator, frames, tmp_path):
+    np.save(tmp_path / 'in.npy', [(frame.left, frame.right) for frame in frames[:2]])
+    code = """
+import numpy as np
+from st_stereo_ros import StereoEstimator
+estimator = StereoEstimator(device='cpu')
+np.save('out.npy', [estimator(*pair).disparity for pair in np.load('in.npy')])
+"""
+    environment = os.environ | {'NUMBA_NUM_THREADS': str(threads)}
+    subprocess.run([sys.executable, '-c', code], cwd=tmp_path, env=environment, check=True)
+    estimator.reset()
+    expected = [estimator(frame.left, frame.right).disparity for frame in frames[:2]]
+    np.testing.assert_array_equal(np.load(tmp_path / 'out.npy'), expected)
+
+
+@pytest.mark.parametrize('part', ['encoder.patch', 'refiner.head', 'tracker.levels.0.4'])
+@pytest.mark.parametrize('factor', [1e30, np.nan])
+@pytest.mark.filterwarnings('ignore::RuntimeWarning')
+def test_diverged_weights_crash_nothing_and_leave_no_nan_valid(part, factor, frames):
+    model = load_model('sts-live', 'general')
+    model.get_submodule(part).weight.data.mul_(factor)
+    runtime = CpuRuntime(model, CPU, 192, False)
+    for frame in frames[:3]:
+        disparity, _, valid = runtime.estimate(frame.left, frame.right, 0.74)
+        assert np.isfinite(disparity[valid]).all()
+
+
+def hoard(task, sizes, out):
+    scratch = np.empty(sizes[task], np.float32)
+    out[task] = scratch.ctypes.data
+
+
+def test_a_task_that_finds_no_memory_is_an_error():
+    call, out = kernel(hoard), np.zeros(4, np.int64)
+    call(4, np.array([1, 1, 1, 1]), out)
+    assert out.all()
+    with pytest.raises(MemoryError, match='hoard'):
+        call(4, np.array([1, 1, 1 << 58, 1]), out)
