@@ -6,6 +6,9 @@ import numpy as np
 from st_stereo_ros.errors import StereoError
 
 MAX_PIXELS = 16_000_000
+_PALETTE = cv2.applyColorMap(np.arange(256, dtype=np.uint8)[:, None], cv2.COLORMAP_TURBO)
+_PALETTE = cv2.cvtColor(_PALETTE, cv2.COLOR_BGR2RGB)
+_PALETTE[0] = 0
 
 
 def check_size(height: int, width: int) -> None:
@@ -45,5 +48,4 @@ def colourise(disparity: np.ndarray, valid: np.ndarray, limit: float) -> np.ndar
     """Paint disparity as RGB, from blue (far) to red (`limit` px); invalid pixels are black."""
     # The square root spreads the colours over the far range, where most of a scene lies.
     shade = cv2.convertScaleAbs(cv2.sqrt(np.maximum(disparity, 0)), alpha=255 / limit**0.5)
-    colour = cv2.cvtColor(cv2.applyColorMap(shade, cv2.COLORMAP_TURBO), cv2.COLOR_BGR2RGB)
-    return cv2.copyTo(colour, valid.view(np.uint8))
+    return cv2.applyColorMap(np.maximum(shade, 1) * valid, _PALETTE)

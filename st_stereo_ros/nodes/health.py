@@ -1,10 +1,13 @@
 """What a node reports on /diagnostics."""
 
+import contextlib
 import logging
 import math
 import statistics
+import threading
 import time
 from collections import deque
+from collections.abc import Iterator
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
@@ -18,7 +21,7 @@ _log = logging.getLogger(__name__)
 
 
 class Health:
-    """Gathers what the worker thread reports, and publishes it from the executor's.
+    """Gathers what the worker threads report, and publishes it from the executor's.
 
     Attributes:
         skipped: Pairs that yielded to a newer one.
@@ -33,13 +36,18 @@ class Health:
         self._counts: deque[tuple[float, ...]] = deque()
         self._counts.append((self._started, *(0 for _ in source.images), 0))
         self._latencies: deque[float] = deque(maxlen=15)
-        self._busy_since: float | None = None
+        self._busy_since: dict[int, float] = {}  # By thread.
         self._fault, self._obstacle, self._valid_share = '', '', 1.0
         self._answered = self._sent = self._failed = self.skipped = 0
 
-    def working(self) -> None:
-        """Note that work on a pair begins."""
-        self._busy_since, self._obstacle = time.monotonic(), ''
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        """Note that this thread is at work on a pair."""
+        self._busy_since[threading.get_ident()], self._obstacle = time.monotonic(), ''
+        try:
+            yield
+        finally:
+            del self._busy_since[threading.get_ident()]
 
     def answered(self, arrived: float, valid_share: float = 1.0, frames: int = 1) -> None:
         """Note that a pair's results are out, as so many `frames`."""
@@ -47,12 +55,12 @@ class Health:
         self._answered += 1
         self._sent += frames
         self._last_answer = time.monotonic()
-        self._busy_since, self._fault, self._valid_share = None, '', valid_share
+        self._fault, self._valid_share = '', valid_share
 
     def failed(self, reason: str) -> None:
         """Note that a pair gave no depth."""
         self._failed += 1
-        self._busy_since, self._fault = None, reason
+        self._fault = reason
 
     def waiting(self, reason: str) -> None:
         """Note that a pair cannot be worked on yet."""
@@ -98,8 +106,7 @@ class Health:
         self._publisher.publish(report)
 
     def _verdict(self, now: float) -> tuple[bytes, str]:
-        since = self._busy_since
-        slow = since is not None and now - since > _GRACE_SECONDS
+        slow = now - min(self._busy_since.copy().values(), default=now) > _GRACE_SECONDS
         silence = self._source.why_no_pairs() if now - self._last_answer > _GRACE_SECONDS else ''
         reasons = list(filter(None, (self._obstacle or self._fault, silence)))
         if slow or not (self._answered or reasons):

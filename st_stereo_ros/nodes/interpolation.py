@@ -101,9 +101,9 @@ class InterpolationNode(PackageNode):
     def _work(self, _: bool) -> None:
         while self._backlog:
             shot, arrived = self._backlog.popleft()
-            self._health.working()
             try:
-                self._answer(self._shots.original(shot), arrived)
+                with self._health.working():
+                    self._answer(self._shots.original(shot), arrived)
             except Exception as error:  # Whatever one frame does, the next gets its chance.
                 self._previous = None
                 known = isinstance(error, StereoError)

@@ -1,7 +1,9 @@
 """`stereo_node`: two camera topics in; disparity, depth and clouds out."""
 
+import contextlib
 import dataclasses
 import logging
+from collections.abc import Iterator
 
 import numpy as np
 from std_msgs.msg import Header
@@ -34,7 +36,7 @@ class _Setup:
 
 
 class StereoNode(PackageNode):
-    """Receives on the executor's thread, and estimates and publishes on another."""
+    """Receives on the executor's thread, estimates on a second, and publishes on a third."""
 
     _setup: _Setup
 
@@ -44,7 +46,8 @@ class StereoNode(PackageNode):
         self._outputs = [(self.advertise(kind, t, 2), make) for t, (kind, make) in TOPICS.items()]
         self._decoder = decode.PairDecoder()
         self._frame: str | None = None
-        self._worker = NewestOnlyWorker(self._answer)
+        self._worker = NewestOnlyWorker(self._estimate)
+        self._sender = NewestOnlyWorker(self._publish)
         settings = self._setup.settings
         seconds = settings.approximate_sync_tolerance_seconds
         tolerance = seconds if settings.approximate_sync else None
@@ -57,8 +60,9 @@ class StereoNode(PackageNode):
         plausible_pixels(np.zeros((8, 8), np.float32), 32)
 
     def stop(self) -> None:
-        """End the worker thread."""
-        self._worker.close(timeout=0.7)
+        """End the worker threads."""
+        self._worker.close(timeout=0.3)
+        self._sender.close(timeout=0.5)
 
     def _apply(self, settings: StereoNodeSettings) -> None:
         given = GivenCalibration(settings)
@@ -70,20 +74,32 @@ class StereoNode(PackageNode):
         self._setup = _Setup(settings, pipeline, given)
 
     def _submit(self, pair: MessagePair) -> None:
-        if pair.calibration or self._setup.given:
-            self._health.skipped += self._worker.submit(pair)
-        else:
+        if not (pair.calibration or self._setup.given):
             self._health.waiting(self._input.why_no_calibration())
+        elif self._worker.submit(pair):
+            self._health.skipped += 1
 
-    def _answer(self, pair: MessagePair) -> None:
+    def _estimate(self, pair: MessagePair) -> None:
         setup = self._setup
-        self._health.working()
-        try:
+        with self._reporting():
             depth = setup.pipeline(self._decode(pair, setup))
             outputs = Outputs(self._header(pair, setup.settings), depth, setup.settings)
+            if self._sender.submit((outputs, pair.arrived, depth.valid_share)):
+                self._health.skipped += 1
+
+    def _publish(self, job: tuple[Outputs, float, float]) -> None:
+        outputs, arrived, valid_share = job
+        with self._reporting():
             for publisher, make in self._outputs:
                 if publisher.get_subscription_count():
                     publisher.publish(make(outputs))
+            self._health.answered(arrived, valid_share)
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            with self._health.working():
+                yield
         except StereoError as error:
             self._health.failed(str(error))
             _log.error('no depth: %s', error)
@@ -91,8 +107,6 @@ class StereoNode(PackageNode):
             if self.exit_status is None:
                 self._health.failed(f'inference failed: {error!r}')
                 _log.exception('no depth: inference failed')
-        else:
-            self._health.answered(pair.arrived, depth.valid_share)
 
     def _decode(self, pair: MessagePair, setup: _Setup) -> StereoFrame:
         left, right = self._decoder(pair.left, pair.right)

@@ -5,10 +5,12 @@ index. This one knows where each frame ends, and gives up the last ones until th
 """
 
 import collections
+import dataclasses
 import struct
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import yaml
 from mcap import records
 from mcap.data_stream import RecordBuilder
@@ -24,6 +26,7 @@ from st_stereo_ros.messages.types import typestore
 _CHUNK, _MESSAGE = struct.Struct('<BQQQQIIQ'), struct.Struct('<BQHIQQ')
 _RECORD_HEAD = 9  # Bytes of opcode and length.
 _MAX_GIVEN_UP = 20  # Frames.
+_LARGE = 4096  # Bytes.
 _DURATIONS = ('deadline', 'lifespan', 'liveliness_lease_duration')
 _LATCHED = yaml.safe_dump(  # Keep last, reliable, transient local, in the codes of Humble.
     [
@@ -48,6 +51,21 @@ def _packed(*parts: records.McapRecord) -> bytes:
     for part in parts:
         part.write(builder)
     return builder.end()
+
+
+def _serialised(message: Any) -> list:
+    """Return a message's bytes in pieces. Its pixels or points are one of them, and not copied."""
+    holder = getattr(message, 'image', message)
+    data = getattr(holder, 'data', b'')
+    if len(data) < _LARGE:
+        return [typestore().serialize_cdr(message, message.__msgtype__)]
+    # The stand-in leaves what follows aligned as the data would, and no text can hold it.
+    stand_in = b'\xff' * (len(data) % 8 + 16)
+    brief = dataclasses.replace(holder, data=np.frombuffer(stand_in, np.uint8))
+    brief = brief if holder is message else dataclasses.replace(message, image=brief)
+    whole = bytes(typestore().serialize_cdr(brief, message.__msgtype__, little_endian=True))
+    head, _, tail = whole.partition(struct.pack('<I', len(stand_in)) + stand_in)
+    return [head + struct.pack('<I', len(data)), data, tail]
 
 
 class BagWriter:
@@ -96,9 +114,7 @@ class BagWriter:
             self._offset = last + PERIOD - stamp
         time, channels = stamp + self._offset, [self._channels[topic].id for topic in messages]
         indexes = [
-            self._write_chunk(
-                channel, time, typestore().serialize_cdr(message, self._types[topic])
-            )
+            self._write_chunk(channel, time, _serialised(message))
             for channel, (topic, message) in zip(channels, messages.items(), strict=True)
         ]
         self._frames.append(_Frame(time, self._file.tell(), bytes(channels), _packed(*indexes)))
@@ -130,14 +146,15 @@ class BagWriter:
         while rest:
             rest = rest[self._file.write(rest) :]
 
-    def _write_chunk(self, channel: int, time: int, data: memoryview) -> records.ChunkIndex:
-        start, size = self._file.tell(), _MESSAGE.size + len(data)
+    def _write_chunk(self, channel: int, time: int, data: list) -> records.ChunkIndex:
+        start, size = self._file.tell(), _MESSAGE.size + sum(map(len, data))
         length = _CHUNK.size + size
         self._append(
             _CHUNK.pack(Opcode.CHUNK, length - _RECORD_HEAD, time, time, size, 0, 0, size)
             + _MESSAGE.pack(Opcode.MESSAGE, size - _RECORD_HEAD, channel, 0, time, time)
         )
-        self._append(data)
+        for piece in data:
+            self._append(piece)
         self._append(index := _packed(records.MessageIndex(channel, [(time, 0)])))
         return records.ChunkIndex(
             chunk_length=length,

@@ -123,7 +123,7 @@ def _pointer(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     array = context.make_array(kind)(context, builder, values[0])
     if not isinstance(place, types.BaseTuple):
         return builder.gep(array.data, [context.cast(builder, values[1], place, types.intp)])
-    pairs = zip(cgutils.unpack_tuple(builder, values[1]), place.types, strict=True)
+    pairs = zip(cgutils.unpack_tuple(builder, values[1]), signature.args[1], strict=True)
     indices = [context.cast(builder, index, each, types.intp) for index, each in pairs]
     return cgutils.get_item_pointer(context, builder, kind, array, indices)
 
