@@ -8,11 +8,12 @@ import numba
 
 def kernel(**options: Any) -> Callable[[Callable], Any]:
     """Return a decorator that compiles without the GIL, and caches wherever it may write."""
+    options |= {'nogil': True, 'no_cfunc_wrapper': True}
 
     def decorate(function: Callable) -> Any:
         try:
-            return numba.njit(cache=True, nogil=True, **options)(function)
+            return numba.njit(cache=True, **options)(function)
         except RuntimeError:  # No folder is writable, as on a robot with a read-only root.
-            return numba.njit(nogil=True, **options)(function)
+            return numba.njit(**options)(function)
 
     return decorate

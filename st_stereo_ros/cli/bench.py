@@ -136,8 +136,9 @@ class _Bench:
     def bag(self) -> Tables:
         from st_stereo_ros.offline.bench import pairs_per_second
 
-        alone = 1000 / self._estimator_milliseconds()
+        before = self._estimator_milliseconds()
         rate = pairs_per_second(self.settings, self.clips[0], 2 * self.repeats)
+        alone = 2000 / (before + self._estimator_milliseconds())
         figures = {'Pairs a second': rate, "The estimator's": alone, 'Share': rate / alone}
         yield 'From bag to bag', [{name: f'{value:.2f}' for name, value in figures.items()}]
 

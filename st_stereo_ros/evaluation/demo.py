@@ -9,7 +9,7 @@ from st_stereo_ros.data.sources import open_recording
 from st_stereo_ros.data.synthetic.drive import PERIOD, START, GeneratedDrive
 from st_stereo_ros.errors import StereoError
 from st_stereo_ros.evaluation.metrics import disparity_errors
-from st_stereo_ros.geometry.cloud import fill_cloud
+from st_stereo_ros.geometry.cloud import make_cloud
 from st_stereo_ros.geometry.images import colourise
 from st_stereo_ros.settings import EstimatorSettings, PipelineSettings
 
@@ -99,6 +99,5 @@ def play_in_process(log: DemoLog, settings: EstimatorSettings) -> None:
     for frame in open_recording(log.source):
         log.sent[frame.stamp] = time.monotonic()
         result = pipeline(frame)
-        cloud = np.empty((*result.valid.shape, 4), np.float32)
-        fill_cloud(result.rig, result.depth, result.image, cloud)
+        cloud = make_cloud(result.rig, result.disparity, result.valid, result.image)
         log.add(frame.stamp, np.where(result.valid, result.disparity, -1), cloud)

@@ -8,22 +8,45 @@ from st_stereo_ros import jit
 from st_stereo_ros.geometry.rig import StereoRig
 
 
-def fill_cloud(rig: StereoRig, depth: np.ndarray, image: np.ndarray, cloud: np.ndarray) -> None:
-    """Fill an HxWx4 cloud in the left optical frame. NaN depth gives a NaN point."""
-    height, width = depth.shape
+def make_cloud(
+    rig: StereoRig, disparity: np.ndarray, valid: np.ndarray, image: np.ndarray
+) -> np.ndarray:
+    """Return the HxWx4 cloud in the left optical frame. A pixel that is not valid is NaN."""
+    height, width = valid.shape
     across = ((np.arange(width) - rig.cx) / rig.fx).astype(np.float32)
     down = ((np.arange(height) - rig.cy) / rig.fy).astype(np.float32)
-    _fill(across, down, depth, np.ascontiguousarray(np.atleast_3d(image)), cloud)
+    cloud, image = (
+        np.empty((height, width, 4), np.float32),
+        np.ascontiguousarray(np.atleast_3d(image)),
+    )
+    _fill(
+        across,
+        down,
+        np.float32(rig.fx * rig.baseline),
+        disparity,
+        valid,
+        image,
+        cloud,
+        cloud.view(np.uint32),
+    )
+    return cloud
 
 
-@jit.kernel()
+@jit.kernel(error_model='numpy')
 def _fill(
-    across: np.ndarray, down: np.ndarray, depth: np.ndarray, image: np.ndarray, cloud: np.ndarray
+    across: np.ndarray,
+    down: np.ndarray,
+    reach: np.float32,
+    disparity: np.ndarray,
+    valid: np.ndarray,
+    image: np.ndarray,
+    cloud: np.ndarray,
+    words: np.ndarray,
 ) -> None:
-    words, green, blue = cloud.view(np.uint32), image.shape[2] // 2, image.shape[2] - 1
+    green, blue = image.shape[2] // 2, image.shape[2] - 1
     for y in range(len(down)):
         for x in range(len(across)):
-            z = depth[y, x]
+            z = reach / disparity[y, x] if valid[y, x] else np.float32(np.nan)
             cloud[y, x, 0], cloud[y, x, 1], cloud[y, x, 2] = z * across[x], z * down[y], z
             # With an alpha of 255, half of all colours would read as NaN, and be filtered out.
             words[y, x, 3] = image[y, x, 0] << 16 | image[y, x, green] << 8 | image[y, x, blue]

@@ -37,13 +37,28 @@ def doubt_blank_regions(
     wherever the left view has detail that its match lacks, as an obstacle nearer than the range
     has before a bare wall.
     """
-    in_left, detail, in_right, right_detail = seen
-    columns = np.arange(in_left.shape[1]) - (disparity[::4, ::4] / 4 + 0.5).astype(np.intp)
-    matches = np.maximum(columns, 0) + np.arange(0, columns.size, columns.shape[1])[:, None]
-    measured = in_left & in_right.take(matches)
-    measured &= detail <= DETAIL_RATIO * right_detail.take(matches) + DETAIL_FLOOR
-    if not measured.all():
-        np.copyto(confidence, 0, where=_to_pixels(~measured, confidence.shape))
+    _doubt(*seen, np.ascontiguousarray(disparity), confidence)
+
+
+@jit.kernel()
+def _doubt(
+    in_left: np.ndarray,
+    detail: np.ndarray,
+    in_right: np.ndarray,
+    right_detail: np.ndarray,
+    disparity: np.ndarray,
+    confidence: np.ndarray,
+) -> None:
+    height, width = confidence.shape
+    for y in range(len(detail)):
+        for x in range(detail.shape[1]):
+            shift = disparity[4 * y, 4 * x] / 4 + 0.5
+            match = x - int(shift) if 0 <= shift <= x else 0
+            most = DETAIL_RATIO * right_detail[y, match] + DETAIL_FLOOR
+            if not (in_left[y, x] & in_right[y, match] & (detail[y, x] <= most)):
+                for row in range(4 * y, min(4 * y + 4, height)):
+                    for column in range(4 * x, min(4 * x + 4, width)):
+                        confidence[row, column] = 0
 
 
 def _texture(image: np.ndarray, stripes: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -64,12 +79,6 @@ def _texture(image: np.ndarray, stripes: bool) -> tuple[np.ndarray, np.ndarray]:
 
 def _halve(image: np.ndarray) -> np.ndarray:
     return cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-
-
-def _to_pixels(cells: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    # Four equal bytes are one number, which is far quicker than repeating along a row.
-    rows = (cells.astype(np.uint32) * 0x01010101).view(bool)
-    return rows.repeat(4, 0)[: shape[0], : shape[1]]
 
 
 def plausible_pixels(disparity: np.ndarray, disparity_range: int) -> np.ndarray:
@@ -117,21 +126,23 @@ def _judge(
 def confident_pixels(confidence: np.ndarray, threshold: float) -> np.ndarray:
     """Return the HxW mask of pixels that are sure enough, for where they lie."""
     cells = np.ascontiguousarray(confidence[::4, ::4])
-    least = np.full(cells.shape, threshold, np.float32)
-    least[_hopeless_rims(cells, threshold).view(bool)] = max(SURE, threshold)
-    least[_large_regions(cells >= threshold) == 0] = np.inf
-    confident = np.empty(confidence.shape, bool)
-    _compare(np.ascontiguousarray(confidence), least, np.empty_like(confidence[0]), confident)
+    large, rims = _large_regions(cells >= threshold), _hopeless_rims(cells, threshold)
+    least = np.array([np.inf, np.inf, threshold, max(SURE, threshold)], np.float32)
+    confident, row = np.empty(confidence.shape, bool), np.empty(confidence.shape[1], np.float32)
+    _compare(np.ascontiguousarray(confidence), 2 * large + rims, least, row, confident)
     return confident
 
 
 @jit.kernel()
-def _compare(pixels: np.ndarray, cells: np.ndarray, row: np.ndarray, reaches: np.ndarray) -> None:
+def _compare(
+    pixels: np.ndarray, kinds: np.ndarray, least: np.ndarray, row: np.ndarray, enough: np.ndarray
+) -> None:
     for y in range(len(pixels)):
-        for x in range(len(row) * (y % 4 == 0)):
-            row[x] = cells[y >> 2, x >> 2]
+        if y % 4 == 0:
+            for x in range(len(row)):
+                row[x] = least[kinds[y >> 2, x >> 2]]
         for x in range(len(row)):
-            reaches[y, x] = pixels[y, x] >= row[x]
+            enough[y, x] = pixels[y, x] >= row[x]
 
 
 def _large_regions(confident: np.ndarray) -> np.ndarray:
@@ -140,9 +151,10 @@ def _large_regions(confident: np.ndarray) -> np.ndarray:
     Where nothing truly matches, as on an object beyond the range, some spots match by chance.
     """
     _, regions = cv2.connectedComponents(confident.view(np.uint8), connectivity=4)
+    regions = regions.astype(np.intp)
     large = np.bincount(regions.ravel()) >= min(ISLAND_CELLS, confident.size // 8)
     large[0] = False
-    inside = large.view(np.uint8).take(regions.astype(np.intp))
+    inside = large.view(np.uint8).take(regions)
     return cv2.dilate(inside, np.ones((2, 2), np.uint8), anchor=(0, 0))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from st_stereo_ros.geometry.calibration import StereoCalibration
-from st_stereo_ros.geometry.cloud import fill_cloud, thin_cloud
+from st_stereo_ros.geometry.cloud import make_cloud, thin_cloud
 from st_stereo_ros.geometry.images import colourise
 from st_stereo_ros.messages import encode
 from st_stereo_ros.messages.types import maker_of
@@ -80,9 +80,7 @@ class Outputs:
     def cloud(self) -> np.ndarray:
         """The HxWx4 points."""
         frame = self._frame
-        cloud = np.empty((*frame.valid.shape, 4), np.float32)
-        fill_cloud(frame.rig, frame.depth, frame.image, cloud)
-        return cloud
+        return make_cloud(frame.rig, frame.disparity, frame.valid, frame.image)
 
 
 # In the order of publishing: what planners wait for comes first.

@@ -103,7 +103,7 @@ def align_motion(
 
 def fitting(square: Any, tolerance: float) -> Any:
     """Return a weight that falls to a quarter where a squared misfit reaches the tolerance."""
-    spread = 1 + square / tolerance**2
+    spread = 1 + square / (tolerance * tolerance)
     return 1 / (spread * spread)
 
 

@@ -14,7 +14,7 @@ from st_stereo_ros.data.recording import PERIOD, SECOND, StereoFrame
 from st_stereo_ros.data.videos import capturing
 from st_stereo_ros.errors import StereoError
 from st_stereo_ros.files import write_bytes
-from st_stereo_ros.geometry.cloud import fill_cloud
+from st_stereo_ros.geometry.cloud import make_cloud
 from st_stereo_ros.geometry.images import colourise, to_rgb
 from st_stereo_ros.messages import encode
 from st_stereo_ros.messages.depth import MESSAGES, Outputs
@@ -57,8 +57,7 @@ def _disparity(result: DepthFrame) -> np.ndarray:
 
 
 def _write_ply(path: Path, result: DepthFrame) -> None:
-    cloud = np.empty((*result.valid.shape, 4), np.float32)
-    fill_cloud(result.rig, result.depth, result.image, cloud)
+    cloud = make_cloud(result.rig, result.disparity, result.valid, result.image)
     # Each point's twelve bytes of position, then its packed colour backwards.
     points = cloud[result.valid].view(np.uint8)[:, [*range(12), 14, 13, 12]]
     lines = [

@@ -1,6 +1,5 @@
 """The model in plain float32 torch: the reference that the fast runtimes must agree with."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -8,16 +7,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from st_stereo_ros.beside import beside
 from st_stereo_ros.geometry import validity
 from st_stereo_ros.models.live import State, StsLive
 
 _LUMINANCE = (0.299, 0.587, 0.114)
-_MIN_SIDE = 96  # The coarsest flow level needs three cells.
+MIN_SIDE = 96  # The coarsest flow level needs three cells.
 
 
 def padded_size(height: int, width: int, multiple: int = StsLive.MULTIPLE) -> tuple[int, int]:
     """Return the size at which a model sees an image."""
-    height, width = (max(side + -side % multiple, _MIN_SIDE) for side in (height, width))
+    height, width = (max(side + -side % multiple, MIN_SIDE) for side in (height, width))
     return height, width
 
 
@@ -32,7 +32,6 @@ class PlainRuntime:
         self._model: Any = model.to(device)
         self._options = options
         self._state: State | None = None
-        self._beside = ThreadPoolExecutor(1)  # For steps that one core would do alone.
 
     def reset(self) -> None:
         """Forget the previous pair. This must precede a change of size."""
@@ -40,9 +39,9 @@ class PlainRuntime:
 
     def estimate(self, left: np.ndarray, right: np.ndarray, threshold: float) -> list[np.ndarray]:
         """Return the members of a `StereoResult`, which are the caller's to keep."""
-        textures = self._beside.submit(validity.textures, left, right)
+        textures = beside(validity.textures, left, right)
         disparity, confidence = self(left, right)
-        plausible = self._beside.submit(validity.plausible_pixels, disparity, self._options[0])
+        plausible = beside(validity.plausible_pixels, disparity, self._options[0])
         validity.doubt_blank_regions(textures.result(), disparity, confidence)
         valid = validity.confident_pixels(confidence, threshold)
         valid &= plausible.result()

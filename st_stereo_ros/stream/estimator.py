@@ -12,6 +12,7 @@ from st_stereo_ros.geometry.images import check_pair
 from st_stereo_ros.models import interpolation
 from st_stereo_ros.models.live import StsLive
 from st_stereo_ros.runtime import choose_device, create_runtime
+from st_stereo_ros.runtime.plain import MIN_SIDE
 from st_stereo_ros.settings import EstimatorSettings
 from st_stereo_ros.weights import load_model
 
@@ -85,7 +86,8 @@ class StereoEstimator:
         """Estimate from rectified uint8 images, HxW or HxWx3 RGB. A new size resets history."""
         check_pair(left, right)
         size, settings = left.shape[:2], self.settings
-        if size[0] * size[1] * settings.disparity_range > self._megapixels * 1e6 * 192:
+        pixels = max(size[0], MIN_SIDE) * max(size[1], MIN_SIDE)  # A thin image is padded.
+        if pixels * settings.disparity_range > self._megapixels * 1e6 * 192:
             raise StereoError(
                 f'{size[1]}x{size[0]} at a disparity range of {settings.disparity_range} is more '
                 f'than {self._megapixels} megapixels at 192; shrink the images or the range'

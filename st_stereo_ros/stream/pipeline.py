@@ -4,11 +4,11 @@ import dataclasses
 import functools
 import logging
 import math
-from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
 
+from st_stereo_ros.beside import beside
 from st_stereo_ros.data.recording import StereoFrame
 from st_stereo_ros.errors import StereoError
 from st_stereo_ros.geometry.alignment import check_alignment
@@ -63,7 +63,6 @@ class DepthPipeline:
         self.estimator: StereoEstimator = (
             earlier.estimator if earlier and same else StereoEstimator(**self._arguments)
         )
-        self._beside = ThreadPoolExecutor(1)  # For work that need not wait for the network.
         self._view: tuple | None = None
         self._warm_size: list[int] = earlier._warm_size if earlier and same else []
         self._stamp: int | None = None
@@ -99,7 +98,7 @@ class DepthPipeline:
         if checked := self._unchecked >= _CHECK_EVERY:
             self._check(left, right)
         limit = self._limits[1] + self._rig.centre_offset
-        near = self._beside.submit(match_thumbnails, left, right, limit)
+        near = beside(match_thumbnails, left, right, limit)
         result = self._to_depth(left, self._estimate(left, right), near.result())
         if not checked and result.valid_share < _SUSPECT_FALL * self._valid_share:
             self._check(left, right)

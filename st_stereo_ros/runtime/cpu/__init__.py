@@ -58,7 +58,9 @@ class CpuRuntime(PlainRuntime):
 
     def __call__(self, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """See `PlainRuntime`."""
-        self._model.convex_mix.size = left.shape[:2]
+        if self._model.convex_mix.size != left.shape[:2]:
+            self.reset()
+            self._model.convex_mix.size = left.shape[:2]
         images = map(_prepare, (left, right), self._images)
         maps, state = self._model(*images, self._state, *self._options)
         # The twins' part of the state is in new arrays already.

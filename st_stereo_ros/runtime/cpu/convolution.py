@@ -50,7 +50,9 @@ class Layer:
 
     def _prepare(self, source: np.ndarray, target: np.ndarray | None, outputs: int) -> np.ndarray:
         """Plan for a source if it is of a new kind, and return where its result goes."""
-        if new := self._planned != (source.shape, source.strides):
+        kind = source.shape, source.strides, None if target is None else target.strides
+        if new := self._planned != kind:
+            self._planned = ()  # Half a plan must never pass for the old one.
             sides, window = np.delete(source.shape, 1), np.array(self.weight.shape[2:])
             room = sides + 2 * np.array(self.padding) - self.dilation * (window - 1)
             self.sides = ((room - 1) // self.stride + 1).tolist()
@@ -58,7 +60,7 @@ class Layer:
             target = self.target(self.sides[0], outputs, *self.sides[1:])
         if new:
             self._plan(source, target)
-            self._planned = source.shape, source.strides
+            self._planned = kind
         return target
 
     def _plan(self, source: np.ndarray, target: np.ndarray) -> None:
@@ -161,11 +163,11 @@ def _slide(
         (address(source, 0) + d * steps[0] + y * steps[1], steps[2]),
         taps,
         (address(blocks, 0), len(blocks), blocks.shape[2]),
-        (address(plus, (d, 0, y, 0)) if len(plus) else 0, plus.strides[3], 32),
+        (address(plus, (d, 0, y, 0)) if len(plus) else 0, plus.strides[3], 4 * LANES),
         0 if then == RELU else -math.inf,
-        (address(target, (d, 0, y, 0)), target.strides[3], 32),
+        (address(target, (d, 0, y, 0)), target.strides[3], 4 * LANES),
     )
-    if len(other) or then > RELU:
+    if len(other) or then in (SQUASH, SIGMOID):
         at = d * (target.strides[0] >> 2) + y * (target.strides[2] >> 2)
         beside = y * (other.strides[2] >> 2)
         for c in range(0, channels * width, LANES):

@@ -15,7 +15,7 @@ from st_stereo_ros.runtime.cpu.convolution import LINEAR, SIGMOID, SQUASH, Direc
 from st_stereo_ros.runtime.cpu.flow import local_mean
 from st_stereo_ros.runtime.cpu.kernels import inline, kernel
 from st_stereo_ros.runtime.cpu.readout import blend
-from st_stereo_ros.runtime.cpu.stereo import enlarge
+from st_stereo_ros.runtime.cpu.sampling import corners, enlarge, sample
 from st_stereo_ros.runtime.cpu.vectors import (
     LANES,
     Vector,
@@ -89,7 +89,7 @@ class Warper(nn.Module):
     def forward(self, *inputs: Any) -> tuple[np.ndarray, np.ndarray]:
         """Return the hypotheses and the cues."""
         flow, present, certainty, looks, *old = (np.asarray(each)[0] for each in inputs)
-        (_, height, width), flow = present.shape, enlarge(flow)
+        (_, height, width), flow = present.shape, enlarge(flow, 2)
         memory, confidence = (
             self._memory(LOOKS + 5, height, width),
             activate(SIGMOID, certainty[0]),
@@ -153,7 +153,7 @@ def _recall(y: int, memory: np.ndarray, flow: np.ndarray, recalled: np.ndarray) 
     for x in range(0, width, LANES):
         column, row = lanes() + x + load(flow, (0, y, x)) / 4, y + load(flow, (1, y, x)) / 4
         inside = (column > -1) * (column < width) * (row > -1) * (row < height)
-        at, shares = rigid.corners(memory, clamp(column, 0, width - 1), clamp(row, 0, height - 1))
+        at, shares = corners(memory, clamp(column, 0, width - 1), clamp(row, 0, height - 1))
         value = square = nearest = most = full(0)
         for k in range(4):
             found, share = gather(memory, (0, k >> 1, k & 1), at), shares[k]
@@ -162,7 +162,7 @@ def _recall(y: int, memory: np.ndarray, flow: np.ndarray, recalled: np.ndarray) 
         store(recalled, (0, y, x), where(abs(nearest - value) > 1.2, nearest, value))
         store(recalled, (_RECALLED - 1, y, x), maximum(square - value * value, 0))
         for c in range(1, _RECALLED - 1):
-            value = rigid.sample(memory, c, at, shares)
+            value = sample(memory, c, at, shares)
             store(recalled, (c, y, x), value * inside if c == 1 else value)
 
 

@@ -3,8 +3,12 @@
 A `prange` in each kernel would more than double its time to compile, so one loop serves all.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -15,19 +19,22 @@ from numba import extending, types
 from numba.core import cgutils
 
 from st_stereo_ros import jit
+from st_stereo_ros.beside import beside
 from st_stereo_ros.runtime.cache import code_digest
 from st_stereo_ros.runtime.compiled import load_threads
 
 # Other fast maths would let a NaN through a clamp, and into an address.
-_OPTIONS = {'fastmath': {'contract'}, 'error_model': 'numpy', 'no_cfunc_wrapper': True}
+_OPTIONS = {'fastmath': {'contract'}, 'error_model': 'numpy'}
 _THREADS = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+_CODE = code_digest().hex()[:8]  # Of the sources as they were imported.
 _WORD, _WORDS = cgutils.intp_t, [types.intp] * 4
 _TASK = ir.FunctionType(ir.VoidType(), [_WORD, _WORD])
+_rehearsals: list[dict[Callable, tuple]] = []
 
 # For the functions that kernels call: those that emit their own code, and those in Python.
 intrinsic: Callable[[Callable], Any] = extending.intrinsic
 inline: Callable[[Callable], Any] = extending.register_jitable(
-    forceinline=True, _nrt=False, no_cpython_wrapper=True, **_OPTIONS
+    forceinline=True, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS
 )
 
 
@@ -38,29 +45,45 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """
     compiled: list[Any] = []
 
+    def prepare(arguments: tuple) -> None:
+        kinds = [
+            kind.copy(layout='A') if isinstance(kind, types.Array) else kind
+            for kind in map(numba.typeof, arguments)
+        ]
+        name, share = function.__name__, _sharer()
+        launch = _compile(_launch, f'launch{name}', [*_WORDS, types.Tuple(kinds)], _nrt=False)
+        body = _compile(function, name, [types.intp, *kinds], no_cpython_wrapper=True)
+        compiled[:] = launch, share, _address(body), body
+
     @functools.wraps(function)
     def call(count: int, *arguments: Any) -> None:
         if not compiled:
-            kinds = [
-                kind.copy(layout='A') if isinstance(kind, types.Array) else kind
-                for kind in map(numba.typeof, arguments)
-            ]
-            name = function.__name__
-            launch = _compile(_launch, f'launch{name}', [*_WORDS, types.Tuple(kinds)], _nrt=False)
-            body = _compile(function, name, [types.intp, *kinds], no_cpython_wrapper=True)
-            compiled[:] = launch, _address(_sharer()), _address(body), body
+            if _rehearsals:
+                _rehearsals[0].setdefault(prepare, arguments)
+                return
+            prepare(arguments)
         if compiled[0](compiled[1], compiled[2], count, _THREADS, arguments):
             raise MemoryError(f'no memory for the kernel {function.__name__}')
 
     return call
 
 
+@contextlib.contextmanager
+def rehearsal() -> Iterator[None]:
+    """Note the kernels that a block calls, without running them; then compile them backwards."""
+    _rehearsals.append({})
+    yield
+    for prepare, arguments in reversed(_rehearsals[0].items()):
+        prepare(arguments)
+
+
 def _compile(function: Callable, name: str, signature: list, **options: Any) -> Any:
     # Numba's cache goes by this name, and itself notices changes to the function's own file alone.
     named = FunctionType(function.__code__, function.__globals__)
-    named.__qualname__ = f'{name}_{code_digest().hex()[:8]}'
+    named.__qualname__ = f'{name}_{_CODE}'
     compiled = jit.kernel(**_OPTIONS, **options)(named)
-    compiled.compile(tuple(signature))
+    with contextlib.suppress(OSError):  # A full disk costs only the cache.
+        compiled.compile(tuple(signature))
     compiled.disable_compile()
     return compiled
 
@@ -71,9 +94,14 @@ def _address(compiled: Any) -> int:
 
 
 @functools.cache
-def _sharer() -> Any:
+def _sharer() -> int:
     load_threads()
-    return _compile(_share, 'share', _WORDS, parallel=True)
+    compiled = _compile(_share, 'share', _WORDS, parallel=True, no_cpython_wrapper=True)
+    cold = compiled.stats.cache_misses and compiled.stats.cache_path and not _rehearsals
+    if cold and _THREADS > 1 and Path(sys.executable).name.startswith('python'):
+        command, root = [sys.executable, '-m', __package__], Path(__file__).parents[3]
+        beside(functools.partial(subprocess.run, command, cwd=root, capture_output=True))
+    return _address(compiled)
 
 
 def _share(task: int, pack: int, count: int, threads: int) -> None:

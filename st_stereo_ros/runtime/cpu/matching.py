@@ -40,7 +40,9 @@ class CostVolume(nn.Module):
         groups, height, width = left.shape[:3]
         volume = self._volume(groups, height, width, levels)
         pooled = self._pooled(groups, levels, height // 2, width // 2)
-        _correlate(groups * height // 2, np.asarray(left), np.asarray(right), volume, pooled)
+        left, right = np.asarray(left), np.asarray(right)
+        assert left.strides[3] == left.itemsize, 'the channels must be last in memory'
+        _correlate(groups * height // 2, left, right, volume, pooled)
         return volume, pooled.reshape(groups, -1, LEVELS_PER_BIN, *pooled.shape[2:]).swapaxes(1, 2)
 
 
@@ -61,12 +63,15 @@ def _correlate(
     group, pair = task // pooled.shape[2], task % pooled.shape[2]
     _, _, width, channels = left.shape
     levels = volume.shape[3]
-    # With the right row mirrored, a cell's levels are consecutive in memory.
-    span = 2 * width + levels + 32 | 16
-    mirrored = np.zeros(channels * span, np.float32)
+    # With the right row mirrored, a cell's levels are consecutive in memory. The rows of its
+    # channels are an odd count of cache lines apart, so that they do not evict each other.
+    span = (2 * width + levels + 32) | 16
+    mirrored = np.empty(channels * span, np.float32)
+    for at in range(0, len(mirrored), LANES):
+        store(mirrored, at, full(0))
     for y in range(2 * pair, 2 * pair + 2):
-        for x in range(0, 2 * width - 1, LANES):
-            x = min(x, 2 * width - 1 - LANES)
+        for start in range(0, 2 * width - 1, LANES):
+            x = min(start, 2 * width - 1 - LANES)
             at, squares = _AHEAD + 2 * width - 1 - LANES - x, full(FAINT)
             backwards = (LANES - 1 - lanes()) * (right.strides[2] >> 2)
             for channel in range(channels):
@@ -78,41 +83,28 @@ def _correlate(
                 store(mirrored, place, scale * load(mirrored, place))
         for index in range(width // 2):
             # Two cells that are four apart read the same vectors, one vector apart.
-            x = index + (index & -4)
+            x = index // 4 * 8 + index % 4
             scales = inverse_length(left, group, y, x), inverse_length(left, group, y, x + 4)
             for k in range(0, levels, 4 * LANES):
                 a = b = c = d = e = f = g = h = full(0)
-                for channel in range(channels):
+                in_view = k <= 2 * (x + 4) + _AHEAD
+                for channel in range(channels * in_view):
                     at = channel * span + 2 * (width - 1 - x) + k
-                    near, far = (
-                        read(left, (group, y, x, channel)),
-                        read(left, (group, y, x + 4, channel)),
-                    )
+                    one = read(left, (group, y, x, channel))
+                    two = read(left, (group, y, x + 4, channel))
                     p, q, r = load(mirrored, at), load(mirrored, at + 8), load(mirrored, at + 16)
-                    a, b, c, d = (
-                        a + near * p,
-                        b + near * q,
-                        c + near * r,
-                        d + near * load(mirrored, at + 24),
-                    )
-                    e, f, g, h = (
-                        e + far * load(mirrored, at - 8),
-                        f + far * p,
-                        g + far * q,
-                        h + far * r,
-                    )
+                    a, b, c = a + one * p, b + one * q, c + one * r
+                    d, e = d + one * load(mirrored, at + 24), e + two * load(mirrored, at - 8)
+                    f, g, h = f + two * p, g + two * q, h + two * r
                 for n, both in enumerate(((a, e), (b, f), (c, g), (d, h))):
                     if k + n * LANES < levels:
                         store(volume, (group, y, x, k + n * LANES), both[0] * scales[0])
                         store(volume, (group, y, x + 4, k + n * LANES), both[1] * scales[1])
     for x in range(0, width, 2):
         for k in range(0, levels, LANES):
-            sums = load(volume, (group, 2 * pair, x, k)) + load(
-                volume, (group, 2 * pair, x + 1, k)
-            )
-            sums += load(volume, (group, 2 * pair + 1, x, k)) + load(
-                volume, (group, 2 * pair + 1, x + 1, k)
-            )
+            sums = full(0)
+            for cell in range(4):
+                sums += load(volume, (group, 2 * pair + (cell >> 1), x + (cell & 1), k))
             store(pooled, (group, k, pair, x // 2), 0.25 * sums)
 
 
@@ -128,7 +120,7 @@ class LookUp(nn.Module):
         (count, height, width), taps = disparities.shape[1:], 2 * radius + 1
         buffer = self._scores.setdefault(radius, Buffer())
         scores = buffer(1, len(volume) * count * taps, height, width + 1)[..., :-1]
-        _look_up(height, volume, np.asarray(disparities), taps, scores)
+        _look_up(height, volume, np.ascontiguousarray(disparities), taps, scores)
         return scores
 
 
@@ -156,7 +148,8 @@ def _look_up(
                 )
                 prefetch(volume, (group, y, x + 16, first + 2))
                 if not 0 <= first < levels - taps:
-                    lower = where(abs(lanes() + first - (levels - 1) / 2) < levels / 2, lower, 0)
-                    upper = where(abs(lanes() + first - (levels - 3) / 2) < levels / 2, upper, 0)
+                    level = lanes() + first
+                    lower = where((level >= 0) * (level < levels), lower, 0)
+                    upper = where((level >= -1) * (level < levels - 1), upper, 0)
                 store(scores, to, lower + read(shares, at) * (upper - lower))
                 to += taps

@@ -17,6 +17,7 @@ from st_stereo_ros.runtime.cpu.vectors import (
     lanes,
     load,
     maximum,
+    read,
     store,
     total,
     where,
@@ -24,9 +25,12 @@ from st_stereo_ros.runtime.cpu.vectors import (
 
 
 def two_peaks(volume: np.ndarray, score: np.ndarray) -> np.ndarray:
-    """Score Dx8xHxW features, and return `stereo.two_peaks` of their softmax, as 4xHxW."""
+    """Score Dx8xHxW features, and return `stereo.two_peaks` of their softmax, as 6xHxW.
+
+    Two channels after the first are left for the caller to fill.
+    """
     height, width = volume.shape[2:]
-    peaks = np.empty((4, height, width), np.float32)
+    peaks = np.empty((6, height, width), np.float32)
     _two_peaks(height, volume, score, peaks)
     return peaks
 
@@ -58,8 +62,8 @@ def _two_peaks(y: int, volume: np.ndarray, score: np.ndarray, peaks: np.ndarray)
                 mass, moment = mass + near, moment + near * d
                 store(shares, d * LANES, share - near)
             mean = moment / (mass + 1e-12 * everything)
-            store(peaks, (peak, y, x), FIRST_BIN + BIN_WIDTH * mean)
-            store(peaks, (2 + peak, y, x), mass / everything)
+            store(peaks, (3 * peak, y, x), FIRST_BIN + BIN_WIDTH * mean)
+            store(peaks, (4 + peak, y, x), mass / everything)
 
 
 def blend(hypotheses: np.ndarray, head: np.ndarray, reach: int, corrects: bool) -> np.ndarray:
@@ -133,7 +137,7 @@ def _convex_mix(
         (address(mask, 0), len(mask), mask.shape[2]),
         (0, 0, 0),
         -math.inf,
-        (address(blocks, 0), 256, 32),
+        (address(blocks, 0), 4 * 64, 4 * LANES),
     )
     for x in range(width + 1):
         for at in range(64 * x, 64 * x + 16, LANES):
@@ -143,8 +147,8 @@ def _convex_mix(
                 column = min(max(x - 1 + corner % 2, 0), width - 1)
                 weight = exp(load(blocks, at + 16 * corner), LOGITS[0], LOGITS[1])
                 mass += weight
-                disparity += weight * cells[0, row, column]
-                confidence += weight * cells[1, row, column]
+                disparity += weight * read(cells, (0, row, column))
+                confidence += weight * read(cells, (1, row, column))
             store(blocks, at, disparity / mass)
             store(blocks, at + 16, confidence / mass)
     columns = maps.shape[2]

@@ -10,13 +10,11 @@ import numpy as np
 from st_stereo_ros.models import rigid
 from st_stereo_ros.models.rigid import DISPARITY_WEIGHT, TONE_TOLERANCE, TYPICAL_SLOPE, UNIT
 from st_stereo_ros.runtime.cpu.kernels import inline, kernel
+from st_stereo_ros.runtime.cpu.sampling import corners, sample
 from st_stereo_ros.runtime.cpu.vectors import (
     LANES,
     Vector,
-    clamp,
-    floor,
     full,
-    gather,
     load,
     maximum,
     read,
@@ -40,28 +38,6 @@ def move(motion: np.ndarray, u: Vector, v: Vector, d: Vector) -> tuple[Vector, V
     """Apply a motion to points."""
     w = maximum(1 + term(motion, 2, u, v, d), 0.1)
     return (u + term(motion, 0, u, v, d)) / w, (v + term(motion, 1, u, v, d)) / w, d / w
-
-
-@inline
-def corners(maps: np.ndarray, column: Vector, row: Vector) -> tuple[Vector, tuple]:
-    """Return where 2x2 cells begin in contiguous CxHxW, and their shares in bilinear samples.
-
-    Outside the maps, the shares fade to zero.
-    """
-    _, height, width = maps.shape
-    x, y = floor(clamp(column, 0, width - 2)), floor(clamp(row, 0, height - 2))
-    left, right = maximum(1 - abs(column - x), 0), maximum(1 - abs(column - x - 1), 0)
-    top, bottom = maximum(1 - abs(row - y), 0), maximum(1 - abs(row - y - 1), 0)
-    return y * width + x, (top * left, top * right, bottom * left, bottom * right)
-
-
-@inline
-def sample(maps: np.ndarray, channel: int, at: Vector, shares: tuple) -> Vector:
-    """Interpolate a channel between `corners`."""
-    value = full(0)
-    for k in range(4):
-        value += shares[k] * gather(maps, (channel, k >> 1, k & 1), at)
-    return value
 
 
 def fit_motion(points: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -18,20 +18,14 @@ from st_stereo_ros.runtime.cpu.convolution import (
     activate,
 )
 from st_stereo_ros.runtime.cpu.readout import blend, convex_mix, two_peaks
+from st_stereo_ros.runtime.cpu.sampling import enlarge
 from st_stereo_ros.runtime.cpu.winograd import Winograd
+
+_WINDOW = np.ones((3, 3), np.uint8)
 
 
 def _detail(layer: Any) -> Direct:
     return Direct(layer, SQUASH, weight=layer.filters(), padding=(layer.margin,) * 2)
-
-
-def enlarge(maps: Any, repeated: tuple[int, ...] = ()) -> np.ndarray:
-    """Double the size of CxHxW maps: bilinearly, except for the `repeated` channels."""
-    larger = np.empty((len(maps), *(2 * side for side in maps[0].shape)), np.float32)
-    for index, large in enumerate(larger):
-        mode = cv2.INTER_NEAREST if index in repeated else cv2.INTER_LINEAR
-        cv2.resize(maps[index], large.shape[::-1], large, interpolation=mode)
-    return larger
 
 
 class Encoder(nn.Module):
@@ -98,10 +92,9 @@ class Aggregator(nn.Module):
         at32 += self._up32(at64, wide)[..., : at32.shape[2], : at32.shape[3]]
         at16 = self._merge16(self._up16(self._mix32[1](at32), at16), inner)
         peaks = two_peaks(self._up8(at16, at8), self._score)
-        best, window = peaks[0], np.ones((3, 3), np.uint8)
-        maps = enlarge(
-            [best, cv2.dilate(best, window), cv2.erode(best, window), *peaks[1:]], (1, 2, 3)
-        )
+        cv2.dilate(peaks[0], _WINDOW, peaks[1])
+        cv2.erode(peaks[0], _WINDOW, peaks[2])
+        maps = enlarge(peaks, 2, repeated=range(1, 4))
         return maps[None, :4], maps[None, 4:], None
 
 

@@ -89,9 +89,14 @@ def _extend(function: Callable, emit: Callable) -> None:
         extending.lower_builtin(function, *kinds)(_lowering(emit))
 
 
-for _name in ('add', 'sub', 'mul', 'truediv'):
-    for _prefix in ('', 'i'):
-        _extend(getattr(operator, _prefix + _name), getattr(ir.IRBuilder, 'f' + _name[-3:]))
+for _plain, _in_place, _emit in (
+    (operator.add, operator.iadd, ir.IRBuilder.fadd),
+    (operator.sub, operator.isub, ir.IRBuilder.fsub),
+    (operator.mul, operator.imul, ir.IRBuilder.fmul),
+    (operator.truediv, operator.itruediv, ir.IRBuilder.fdiv),
+):
+    _extend(_plain, _emit)
+    _extend(_in_place, _emit)
 for _name, _order in (('lt', '<'), ('le', '<='), ('gt', '>'), ('ge', '>=')):
     _extend(getattr(operator, _name), functools.partial(_emit_comparison, _order))
 _extend(operator.neg, ir.IRBuilder.fneg)
@@ -219,5 +224,5 @@ def exp(value: Vector, low: float, high: float) -> Vector:
 
 @inline
 def sigmoid(value: Vector) -> Vector:
-    """Return the logistic function."""
-    return 1 / (1 + exp(-value, -80, 80))
+    """Return the logistic function. NaN counts as no chance."""
+    return 1 / (1 + exp(-maximum(value, -80), -80, 80))

@@ -66,8 +66,13 @@ class Winograd(Layer):
         channels = np.add.outer(blocks, np.arange(0, self._inputs, LANES)).ravel()
         rows, columns = (self._tiles(source, target, axis) for axis in (1, 2))
         count, inputs = len(rows) * len(columns), LANES * len(channels)
-        tasks = -(-count // max(_TILES // self.sides[0], 2))
-        chunk = -(-count // (tasks + -tasks % numba.get_num_threads()))
+        depth, threads = self.sides[0], numba.get_num_threads()
+
+        def cost(chunk: int) -> int:
+            """Count the cells of the busiest thread, which are multiplied in sixes or fours."""
+            return math.ceil(count / chunk / threads) * (6 * math.ceil(depth * chunk / 6) + 1)
+
+        chunk = min(range(1, max(_TILES // depth, 2) + 1), key=cost)
         d, c = np.indices((self.weight.shape[2], inputs)).reshape(2, -1)
         taps = 4 * ((d * chunk * inputs + c) // LANES * _BLOCK + c % LANES)
         self._tasks, self._tables = -(-count // chunk), (rows, columns, channels, chunk, taps)
