@@ -1,11 +1,11 @@
 """Point clouds as float32 arrays of x, y, z and a packed colour: 16 bytes a point."""
 
-import math
-
 import numpy as np
 
 from st_stereo_ros import jit
 from st_stereo_ros.geometry.rig import StereoRig
+
+_FAR = 1 << 62  # The key of a point that is out of range.
 
 
 def make_cloud(
@@ -55,28 +55,35 @@ def _fill(
 def thin_cloud(cloud: np.ndarray, voxel_size: float, max_range: float) -> np.ndarray:
     """Return Nx4: one measured point from each occupied voxel within `max_range` metres."""
     points = cloud.reshape(-1, 4)
-    places, keys = _voxel_entries(points, np.float32(voxel_size), np.float32(max_range))
-    return points[places[np.unique(keys, return_index=True)[1]]]
+    places, keys = np.empty((2, len(points)), np.int64)
+    _voxel_keys(points.ravel(), np.float32(voxel_size), np.float32(max_range), keys)
+    count = _drop_repeats(keys, np.full(4096, _FAR), places)
+    return points.take(places[np.unique(keys[:count], return_index=True)[1]], 0)
 
 
 @jit.kernel(error_model='numpy')
-def _voxel_entries(
-    points: np.ndarray, voxel_size: np.float32, max_range: np.float32
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the places and voxels of points in range, less most that share a voxel."""
-    places, keys, count = np.empty(len(points), np.int64), np.empty(len(points), np.int64), 0
-    recent = np.full(4096, 1 << 62)  # Forgetting some costs only a longer sort.
-    for place in range(len(points)):
-        x, y, z = points[place, 0], points[place, 1], points[place, 2]
-        if x * x + y * y + z * z <= max_range * max_range:
-            # The settings' limits keep each index within 20 bits.
-            i, j, k = (
-                math.floor(x / voxel_size),
-                math.floor(y / voxel_size),
-                math.floor(z / voxel_size),
-            )
-            key, slot = (i << 42) + (j << 21) + k, (i + 1021 * j + 173 * k) & 4095
-            if recent[slot] != key:
-                recent[slot], places[count], keys[count] = key, place, key
-                count += 1
-    return places[:count], keys[:count]
+def _voxel_keys(
+    numbers: np.ndarray, size: np.float32, reach: np.float32, keys: np.ndarray
+) -> None:
+    for n in range(len(keys)):
+        x, y, z = numbers[4 * n], numbers[4 * n + 1], numbers[4 * n + 2]
+        # The settings' limits keep each index within 20 bits.
+        i, j, k = np.floor(x / size), np.floor(y / size), np.floor(z / size)
+        key = (np.int32(i) << 42) + (np.int32(j) << 21) + np.int32(k)
+        keys[n] = key if x * x + y * y + z * z <= reach * reach else _FAR
+
+
+@jit.kernel()
+def _drop_repeats(keys: np.ndarray, recent: np.ndarray, places: np.ndarray) -> int:
+    """Move the keys that are in range and not `recent` to the front, and return their count.
+
+    Forgetting some of the recent ones costs only a longer sort.
+    """
+    count = 0
+    for place in range(len(keys)):
+        key = keys[place]
+        slot = ((key >> 42) + 1021 * (key >> 21) + 173 * key) & 4095
+        if (recent[slot] != key) & (key != _FAR):
+            recent[slot], places[count], keys[count] = key, place, key
+            count += 1
+    return count

@@ -47,5 +47,5 @@ def to_rgb(image: np.ndarray) -> np.ndarray:
 def colourise(disparity: np.ndarray, valid: np.ndarray, limit: float) -> np.ndarray:
     """Paint disparity as RGB, from blue (far) to red (`limit` px); invalid pixels are black."""
     # The square root spreads the colours over the far range, where most of a scene lies.
-    shade = cv2.convertScaleAbs(cv2.sqrt(np.maximum(disparity, 0)), alpha=255 / limit**0.5)
-    return cv2.applyColorMap(np.maximum(shade, 1) * valid, _PALETTE)
+    shade = cv2.convertScaleAbs(cv2.sqrt(disparity), alpha=255 / limit**0.5)
+    return cv2.applyColorMap((shade | (shade == 0)) * valid, _PALETTE)

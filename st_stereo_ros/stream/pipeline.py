@@ -13,7 +13,7 @@ from st_stereo_ros.data.recording import StereoFrame
 from st_stereo_ros.errors import StereoError
 from st_stereo_ros.geometry.alignment import check_alignment
 from st_stereo_ros.geometry.calibration import Rectifier
-from st_stereo_ros.geometry.images import check_pair
+from st_stereo_ros.geometry.images import check_pair, to_grey
 from st_stereo_ros.geometry.near import find_too_close, match_thumbnails
 from st_stereo_ros.geometry.rig import StereoRig
 from st_stereo_ros.geometry.validity import MIN_DISPARITY, RANGE_MARGIN
@@ -92,6 +92,9 @@ class DepthPipeline:
             self._set_view(frame)
         if self._rectifier:
             left, right = self._rectifier(left, right)
+        picture = left
+        if self.settings.model == 'sts-live':  # It sees grey, as the checks do.
+            left, right = to_grey(left), to_grey(right)
         if new or not follows:
             self.estimator.reset()
             self._unchecked = _CHECK_EVERY
@@ -99,7 +102,7 @@ class DepthPipeline:
             self._check(left, right)
         limit = self._limits[1] + self._rig.centre_offset
         near = beside(match_thumbnails, left, right, limit)
-        result = self._to_depth(left, self._estimate(left, right), near.result())
+        result = self._to_depth(picture, self._estimate(left, right), near.result())
         if not checked and result.valid_share < _SUSPECT_FALL * self._valid_share:
             self._check(left, right)
         self._unchecked += 1
