@@ -6,7 +6,6 @@ lies in buffers which the next call overwrites. OpenVINO runs the deep stages.
 
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -16,6 +15,8 @@ from st_stereo_ros.geometry.images import to_grey
 from st_stereo_ros.runtime.compiled import CompiledStage
 from st_stereo_ros.runtime.cpu import flow, fusion, matching, stereo
 from st_stereo_ros.runtime.cpu.buffers import Buffer, aligned
+from st_stereo_ros.runtime.cpu.kernels import kernel
+from st_stereo_ros.runtime.cpu.vectors import LANES, load, store
 from st_stereo_ros.runtime.plain import PlainRuntime, padded_size
 
 _RIM = 4  # Pixels around an image that repeat its edge, for the first layers to read.
@@ -71,10 +72,19 @@ class CpuRuntime(PlainRuntime):
 
 
 def _prepare(image: np.ndarray, buffer: Buffer) -> np.ndarray:
-    grey = to_grey(image)
-    height, width = padded_size(*grey.shape)
-    bottom, right = height - grey.shape[0] + _RIM, width - grey.shape[1] + _RIM
-    padded = cv2.copyMakeBorder(grey, _RIM, bottom, _RIM, right, cv2.BORDER_REPLICATE)
-    whole = buffer(*padded.shape)
-    whole[:] = padded
+    grey = np.require(to_grey(image), requirements='CW')
+    whole = buffer(*(side + 2 * _RIM for side in padded_size(*grey.shape)))
+    _pad(len(whole), grey, whole)
     return whole[None, None, _RIM:-_RIM, _RIM:-_RIM]
+
+
+@kernel
+def _pad(y: int, grey: np.ndarray, whole: np.ndarray) -> None:
+    height, width = grey.shape
+    row = min(max(y - _RIM, 0), height - 1)
+    for x in range(0, whole.shape[1], LANES):
+        if _RIM <= x <= width + _RIM - LANES:
+            store(whole, (y, x), load(grey, (row, x - _RIM)))
+        else:
+            for column in range(x, x + LANES):
+                whole[y, column] = grey[row, min(max(column - _RIM, 0), width - 1)]

@@ -105,7 +105,7 @@ class Transposed:
 
     def __init__(self, layer: Any, then: int = RELU) -> None:
         self._stride = layer.stride
-        self._phases = {
+        self.phases = {
             (d, y): Direct(
                 layer,
                 then,
@@ -118,7 +118,7 @@ class Transposed:
 
     def __call__(self, source: np.ndarray, target: np.ndarray) -> np.ndarray:
         """Set features to `then(layer(source) + target)`, and return them."""
-        for (d, y), phase in self._phases.items():
+        for (d, y), phase in self.phases.items():
             # Each two neighbours in a row are one cell with twice the channels.
             pairs = target[d :: self._stride[0], :, y :: self._stride[1], ::2]
             phase(source, pairs, target=pairs)

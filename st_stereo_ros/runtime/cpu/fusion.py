@@ -15,6 +15,7 @@ from st_stereo_ros.runtime.cpu.convolution import LINEAR, SIGMOID, SQUASH, Direc
 from st_stereo_ros.runtime.cpu.flow import local_mean
 from st_stereo_ros.runtime.cpu.kernels import inline, kernel
 from st_stereo_ros.runtime.cpu.readout import blend
+from st_stereo_ros.runtime.cpu.rigid import CONFIDENCE, DISPARITY, FIRST_LOOK, TONE
 from st_stereo_ros.runtime.cpu.sampling import corners, enlarge, sample
 from st_stereo_ros.runtime.cpu.vectors import (
     LANES,
@@ -34,7 +35,7 @@ from st_stereo_ros.runtime.cpu.vectors import (
 from st_stereo_ros.runtime.cpu.winograd import Winograd
 
 _TAPS, _TONE_SCALE = np.array(fusion.Tone.TAPS, np.float32), fusion.Tone.SCALE
-_RECALLED = 3 + LOOKS  # Disparity, confidence, looks, and the variance of disparity.
+_VARIANCE = TONE  # What is recalled has the variance of disparity in the place of tone.
 
 
 class Looks(nn.Module):
@@ -89,25 +90,21 @@ class Warper(nn.Module):
     def forward(self, *inputs: Any) -> tuple[np.ndarray, np.ndarray]:
         """Return the hypotheses and the cues."""
         flow, present, certainty, looks, *old = (np.asarray(each)[0] for each in inputs)
-        (_, height, width), flow = present.shape, enlarge(flow, 2)
-        memory, confidence = (
-            self._memory(LOOKS + 5, height, width),
-            activate(SIGMOID, certainty[0]),
-        )
-        np.concatenate(old, out=memory[:-2])
-        for slope, axes in zip(memory[-2:], ((1, 0), (0, 1)), strict=True):
-            cv2.Sobel(memory[-3], -1, *axes, slope, 1, borderType=cv2.BORDER_REPLICATE)
-        for logits in flow[2], memory[1]:
+        _, height, width = present.shape
+        memory = self._memory(TONE + 3, height, width)
+        np.concatenate(old, out=memory[: TONE + 1])
+        for slope, (x, y) in zip(memory[TONE + 1 :], ((1, 0), (0, 1)), strict=True):
+            cv2.Sobel(memory[TONE], -1, x, y, slope, 1, borderType=cv2.BORDER_REPLICATE)
+        flow, confidence = enlarge(flow, 2), activate(SIGMOID, certainty[0])
+        for logits in flow[2], memory[CONFIDENCE]:
             activate(SIGMOID, logits, logits)
-        by_motion, by_flow = recalled = self._recalled(2, _RECALLED, height, width)
+        by_motion, by_flow = recalled = self._recalled(2, _VARIANCE + 1, height, width)
         _recall(height, memory, flow, by_flow)
-        trust = confidence * by_flow[1] * flow[2] / (1 + by_flow[-1])
+        trust = confidence * by_flow[CONFIDENCE] * flow[2] / (1 + by_flow[_VARIANCE])
 
-        sparse = _sparse(present[0], *flow[:2], by_flow[0], trust, looks[LOOKS], confidence)
-        points, targets, weights = sparse[:4], sparse[4:7], sparse[7:]
-        motion = rigid.fit_motion(points, targets, weights[0])
-        motion, alike = rigid.align_motion(motion, points, weights[1], weights[2], memory)
-
+        motion, alike = rigid.find_motion(
+            memory, present[0], *flow[:2], by_flow[DISPARITY], trust, looks[LOOKS], confidence
+        )
         rigid_flow, hypotheses = np.empty((2, 3, height, width), np.float32)
         _predict(height, motion, present, by_flow, rigid_flow, hypotheses)
         _recall(height, memory, rigid_flow, by_motion)
@@ -117,24 +114,6 @@ class Warper(nn.Module):
             height, motion, follows, flow, rigid_flow, certainty, looks, recalled, hypotheses, cues
         )
         return hypotheses[None], cues[None]
-
-
-def _sparse(disparity: np.ndarray, *others: np.ndarray) -> np.ndarray:
-    """Take flow, old disparity and three weights as well, and sample every fourth cell.
-
-    Returns:
-        Four rows of points, three of their targets, and the weights. Zeros fill the last vector.
-    """
-    (height, width), count = disparity.shape, disparity.size // 16
-    sparse = np.zeros((10, count + -count % LANES), np.float32)
-    cells = sparse[:, :count].reshape(10, height // 4, width // 4)
-    cells[0] = np.arange(4 - 2 * width, 2 * width, 16)
-    cells[1] = np.arange(4 - 2 * height, 2 * height, 16)[:, None]
-    cells[2], cells[3] = disparity[1::4, 1::4], UNIT
-    np.stack([each[1::4, 1::4] for each in others], out=cells[4:])
-    sparse[4:6] += sparse[:2]
-    sparse[:7] /= UNIT
-    return sparse
 
 
 def _shared_change(change: np.ndarray, trust: np.ndarray) -> np.ndarray:
@@ -156,21 +135,20 @@ def _recall(y: int, memory: np.ndarray, flow: np.ndarray, recalled: np.ndarray) 
         at, shares = corners(memory, clamp(column, 0, width - 1), clamp(row, 0, height - 1))
         value = square = nearest = most = full(0)
         for k in range(4):
-            found, share = gather(memory, (0, k >> 1, k & 1), at), shares[k]
+            found, share = gather(memory, (DISPARITY, k >> 1, k & 1), at), shares[k]
             value, square = value + share * found, square + share * found * found
             nearest, most = where(share > most, found, nearest), maximum(share, most)
-        store(recalled, (0, y, x), where(abs(nearest - value) > 1.2, nearest, value))
-        store(recalled, (_RECALLED - 1, y, x), maximum(square - value * value, 0))
-        for c in range(1, _RECALLED - 1):
+        store(recalled, (DISPARITY, y, x), where(abs(nearest - value) > 1.2, nearest, value))
+        store(recalled, (_VARIANCE, y, x), maximum(square - value * value, 0))
+        for c in range(CONFIDENCE, _VARIANCE):
             value = sample(memory, c, at, shares)
-            store(recalled, (c, y, x), value * inside if c == 1 else value)
+            store(recalled, (c, y, x), value * inside if c == CONFIDENCE else value)
 
 
 @inline
 def _place(maps: np.ndarray, y: int, x: int) -> tuple[Vector, Vector]:
-    return (lanes() + (x - maps.shape[2] / 2)) * (4 / UNIT), full(
-        (y - maps.shape[1] / 2) * 4 / UNIT
-    )
+    _, height, width = maps.shape
+    return (lanes() + x - width / 2) * (4 / UNIT), full((y - height / 2) * 4 / UNIT)
 
 
 @inline
@@ -195,7 +173,11 @@ def _predict(
         store(rigid_flow, (0, y, x), (moved[0] - u) * UNIT)
         store(rigid_flow, (1, y, x), (moved[1] - v) * UNIT)
         store(hypotheses, (0, y, x), disparity)
-        store(hypotheses, (2, y, x), _undo_depth_change(motion, u, v, load(by_flow, (0, y, x))))
+        store(
+            hypotheses,
+            (2, y, x),
+            _undo_depth_change(motion, u, v, load(by_flow, (DISPARITY, y, x))),
+        )
 
 
 @kernel
@@ -214,9 +196,8 @@ def _describe(
     """Finish the hypotheses, and fill in the cues."""
     for x in range(0, flow.shape[2], LANES):
         (u, v), disparity = _place(flow, y, x), load(hypotheses, (0, y, x))
-        store(
-            hypotheses, (1, y, x), _undo_depth_change(motion, u, v, load(recalled, (0, 0, y, x)))
-        )
+        before = load(recalled, (0, DISPARITY, y, x))
+        store(hypotheses, (1, y, x), _undo_depth_change(motion, u, v, before))
         disagreement = abs(load(rigid_flow, (0, y, x)) - load(flow, (0, y, x)))
         disagreement += abs(load(rigid_flow, (1, y, x)) - load(flow, (1, y, x)))
         store(cues, (0, y, x), squash(disagreement, 4))
@@ -224,17 +205,15 @@ def _describe(
         store(cues, (2, y, x), squash(load(certainty, (0, y, x)), 2))
         store(cues, (3, y, x), minimum(disparity / 64, 3.5))
         for k in range(2):
-            guess, first = (
-                load(hypotheses, (1 + k, y, x)) if follows else disparity,
-                4 + k * (4 + LOOKS),
-            )
+            first = 4 + k * (4 + LOOKS)
+            guess = load(hypotheses, (1 + k, y, x)) if follows else disparity
             store(hypotheses, (1 + k, y, x), guess)
             store(cues, (first, y, x), squash(guess - disparity, 1))
             store(cues, (first + 1, y, x), squash(abs(guess - disparity), 6))
-            store(cues, (first + 2, y, x), load(recalled, (k, 1, y, x)) * int(follows))
-            store(cues, (first + 3, y, x), squash(load(recalled, (k, _RECALLED - 1, y, x)), 1))
+            store(cues, (first + 2, y, x), load(recalled, (k, CONFIDENCE, y, x)) * int(follows))
+            store(cues, (first + 3, y, x), squash(load(recalled, (k, _VARIANCE, y, x)), 1))
             for c in range(LOOKS):
-                unlike = abs(load(recalled, (k, 2 + c, y, x)) - load(looks, (c, y, x)))
+                unlike = abs(load(recalled, (k, FIRST_LOOK + c, y, x)) - load(looks, (c, y, x)))
                 store(cues, (first + 4 + c, y, x), squash(unlike, 0.5))
 
 

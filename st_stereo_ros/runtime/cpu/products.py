@@ -12,7 +12,7 @@ from st_stereo_ros.runtime.cpu.kernels import intrinsic
 from st_stereo_ros.runtime.cpu.vectors import LANES, emit_choice, emit_repeated
 
 # For so many outputs at once, the cells whose sums fit in AVX2's registers.
-_CELLS = {24: 4, 16: 6, 8: 6}
+CELLS = {24: 4, 16: 6, 8: 6}
 # Eight outputs would wait for their inputs, so they take those two at a time, as sixteen sums.
 # In this order, adding the pairs up needs the cheapest of shuffles.
 _PAIRED, _FIRSTS = [0, 1, 4, 5, 2, 3, 6, 7], [0, 2, 8, 10, 4, 6, 12, 14]
@@ -56,7 +56,7 @@ def multiply(
         taps = context.make_array(signature.args[2])(context, builder, taps)
         first, blocks, width = cgutils.unpack_tuple(builder, weights)
         lines = [cgutils.unpack_tuple(builder, line) for line in (source, plus, target)]
-        for known, cells in _CELLS.items():
+        for known, cells in CELLS.items():
             with (
                 builder.if_then(builder.icmp_signed('==', width, width.type(known))),
                 cgutils.for_range(builder, blocks) as block,

@@ -24,24 +24,43 @@ from st_stereo_ros.runtime.cpu.vectors import (
 )
 
 
-def two_peaks(volume: np.ndarray, score: np.ndarray) -> np.ndarray:
-    """Score Dx8xHxW features, and return `stereo.two_peaks` of their softmax, as 6xHxW.
+def two_peaks(
+    coarse: np.ndarray, up: np.ndarray, fine: np.ndarray, score: np.ndarray
+) -> np.ndarray:
+    """Finish the hourglass a row at a time, and return `stereo.two_peaks` of it as 6xHxW.
 
-    Two channels after the first are left for the caller to fill.
+    `up` holds the packed phases of the layer that doubles `coarse`, to which the Dx8xHxW `fine`
+    is added. Two channels after the first are left for the caller to fill.
     """
-    height, width = volume.shape[2:]
-    peaks = np.empty((6, height, width), np.float32)
-    _two_peaks(height, volume, score, peaks)
+    peaks = np.empty((6, *fine.shape[2:]), np.float32)
+    _two_peaks(fine.shape[2], coarse, 4 * np.arange(coarse.shape[1]), up, fine, score, peaks)
     return peaks
 
 
 @kernel
-def _two_peaks(y: int, volume: np.ndarray, score: np.ndarray, peaks: np.ndarray) -> None:
-    bins, _, _, width = volume.shape
-    cells, weights = np.empty(bins * width, np.float32), load(score, 0)
+def _two_peaks(
+    y: int,
+    coarse: np.ndarray,
+    taps: np.ndarray,
+    up: np.ndarray,
+    fine: np.ndarray,
+    score: np.ndarray,
+    peaks: np.ndarray,
+) -> None:
+    bins, _, _, width = fine.shape
+    cells, line = np.empty(bins * width, np.float32), np.empty(width * LANES, np.float32)
     for d in range(bins):
+        multiply(
+            width // 2,
+            (address(coarse, (d >> 1, 0, y >> 1, 0)), coarse.strides[3]),
+            taps,
+            (address(up, (2 * (d & 1) + (y & 1), 0, 0, 0)), 1, 2 * LANES),
+            (address(fine, (d, 0, y, 0)), 8 * LANES, 4 * LANES),
+            0,
+            (address(line, 0), 8 * LANES, 4 * LANES),
+        )
         for x in range(width):
-            cells[d * width + x] = total(load(volume, (d, 0, y, x)) * weights)
+            cells[np.uint64(d * width + x)] = total(load(line, x * LANES) * load(score, 0))
     shares = np.empty(bins * LANES, np.float32)
     for start in range(0, width, LANES):
         x, top, everything = min(start, width - LANES), full(-math.inf), full(0)

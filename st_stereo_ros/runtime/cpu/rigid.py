@@ -1,14 +1,22 @@
-"""Twins of `models.rigid`. Points are 4xN, with a row of ones; N is a multiple of eight.
+"""The twin of `models.rigid`.
 
 Each equation says `(A a + B b + C c) . p = R` of a motion's rows a, b and c. It is kept as the
 four numbers A, B, C and R, followed by its weight.
 """
 
-import cv2
 import numpy as np
 
 from st_stereo_ros.models import rigid
-from st_stereo_ros.models.rigid import DISPARITY_WEIGHT, TONE_TOLERANCE, TYPICAL_SLOPE, UNIT
+from st_stereo_ros.models.fusion import LOOKS
+from st_stereo_ros.models.rigid import (
+    ALIGNMENTS,
+    DISPARITY_WEIGHT,
+    RIDGE,
+    TOLERANCES,
+    TONE_TOLERANCE,
+    TYPICAL_SLOPE,
+    UNIT,
+)
 from st_stereo_ros.runtime.cpu.kernels import inline, kernel
 from st_stereo_ros.runtime.cpu.sampling import corners, sample
 from st_stereo_ros.runtime.cpu.vectors import (
@@ -22,8 +30,11 @@ from st_stereo_ros.runtime.cpu.vectors import (
     total,
 )
 
+# The channels of what is remembered. Tone's central differences, across and down, follow it.
+DISPARITY, CONFIDENCE, FIRST_LOOK, TONE = 0, 1, 2, 2 + LOOKS
+# The rows of what is known of each point: (u, v, d, 1), its target, and three weights.
+_TARGET, _TRUST, _TONE, _CONFIDENCE = 4, 7, 8, 9
 _fitting = inline(rigid.fitting)
-_RIDGE = rigid.RIDGE * np.eye(12)
 
 
 @inline
@@ -40,88 +51,126 @@ def move(motion: np.ndarray, u: Vector, v: Vector, d: Vector) -> tuple[Vector, V
     return (u + term(motion, 0, u, v, d)) / w, (v + term(motion, 1, u, v, d)) / w, d / w
 
 
-def fit_motion(points: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return the 3x4 motion that takes most points to their 3xN targets."""
-    equations = np.zeros((3, 5, len(weights)), np.float32)
-    equations[0, 0] = equations[1, 1] = 1
-    equations[:, 2], equations[:, 3], equations[:, 4] = -targets, targets - points[:3], weights
-    equations[2, :4] *= DISPARITY_WEIGHT
-    for tolerance in rigid.TOLERANCES:
-        terms = np.einsum('ij,jn->in', _solve(points, equations), points)
-        misfit = np.einsum('ein,in->en', equations[:, :3], terms) - equations[:, 3]
-        equations[:, 4] = weights * rigid.fitting((misfit * misfit).sum(0), tolerance / UNIT)
-    return _solve(points, equations)
+def find_motion(old: np.ndarray, disparity: np.ndarray, *others: np.ndarray) -> tuple:
+    """Fit and align a motion on every fourth cell of HxW maps.
 
+    The `others` are flow across and down, the old disparity along it, the trust in those, tone
+    and confidence.
 
-def align_motion(
-    motion: np.ndarray, points: np.ndarray, tone: np.ndarray, weights: np.ndarray, old: np.ndarray
-) -> tuple[np.ndarray, float]:
-    """Return the corrected motion, and the correlation of the two frames' tones under it.
-
-    `old` begins with disparity and confidence, and ends with tone and its two central differences.
+    Returns:
+        The 3x4 motion, and the correlation of the two frames' tones under it.
     """
-    equations = np.zeros((2, 5, len(tone)), np.float32)
-    seen = np.empty((5, len(tone)), np.float32)
-    for _ in range(rigid.ALIGNMENTS):
-        _align(len(tone) // LANES, motion, points, tone, weights, old, seen, equations)
-        motion = motion + _solve(points, equations)
-    both = np.stack([tone, seen[2]])
-    (now, shared), (_, before) = np.einsum('in,jn->ij', both * (weights * seen[1]), both)
-    return motion, shared / np.sqrt(now * before + 1)
+    (height, width), count = disparity.shape, disparity.size // 16
+    points = np.zeros((10, count + -count % LANES), np.float32)  # The last few have no weight.
+    cells = points[:, :count].reshape(10, height // 4, width // 4)
+    cells[0] = np.arange(4 - 2 * width, 2 * width, 16)
+    cells[1] = np.arange(4 - 2 * height, 2 * height, 16)[:, None]
+    cells[2], cells[3] = disparity[1::4, 1::4], UNIT
+    for row, each in enumerate(others, _TARGET):
+        cells[row] = each[1::4, 1::4]
+    points[_TARGET : _TARGET + 2] += points[:2]
+    points[:_TRUST] *= 1 / UNIT
+    found, equations = np.zeros((4, 4), np.float32), np.empty((3, 5, points.shape[1]), np.float32)
+    _find(1, points, old, equations, found)
+    return found[:3], found[3, 0]
 
 
 @kernel
-def _align(
-    task: int,
-    motion: np.ndarray,
-    points: np.ndarray,
-    tone: np.ndarray,
-    weights: np.ndarray,
-    old: np.ndarray,
-    seen: np.ndarray,
-    equations: np.ndarray,
+def _find(
+    _: int, points: np.ndarray, old: np.ndarray, equations: np.ndarray, found: np.ndarray
 ) -> None:
-    n, (channels, height, width) = task * LANES, old.shape
-    u, v, d = move(motion, load(points, (0, n)), load(points, (1, n)), load(points, (2, n)))
-    at, shares = corners(old, u * (UNIT / 4) + width / 2, v * (UNIT / 4) + height / 2)
-    for c in range(len(seen)):
-        store(seen, (c, n), sample(old, c if c < 2 else channels - 5 + c, at, shares))
-    darker, nearer = load(tone, n) - load(seen, (2, n)), load(seen, (0, n)) / UNIT - d
-    du = load(seen, (3, n)) * (UNIT / 8 / TYPICAL_SLOPE)
-    dv = load(seen, (4, n)) * (UNIT / 8 / TYPICAL_SLOPE)
-    trust = load(weights, n) * load(seen, (1, n)) * _fitting(nearer * nearer, 1.5 / UNIT)
-    alike = trust * _fitting(darker * darker, TONE_TOLERANCE) / (1 + du * du + dv * dv)
-    by_tone = du, dv, -(du * u + dv * v), darker / TYPICAL_SLOPE, alike
-    by_depth = full(0), full(0), d * -DISPARITY_WEIGHT, nearer * DISPARITY_WEIGHT, trust
-    for i in range(5):
-        store(equations, (0, i, n), by_tone[i])
-        store(equations, (1, i, n), by_depth[i])
+    fits = 1 + len(TOLERANCES)
+    sums, system = np.empty(192 * LANES, np.float32), np.empty(12 * 13, np.float64)
+    for step in range(fits + ALIGNMENTS):
+        if step < fits:
+            _ask_of_flow(points, found, TOLERANCES[step - 1] / UNIT if step else np.inf, equations)
+        else:
+            found[3, 0] = _ask_of_tone(points, found, old, equations)
+        _solve(points, equations, int(step >= fits), sums, system)
+        for k in range(12):
+            found[k >> 2, k & 3] = system[13 * k + 12] + (step >= fits) * found[k >> 2, k & 3]
 
 
-def _solve(points: np.ndarray, equations: np.ndarray) -> np.ndarray:
-    """Solve Ex5xN equations, with a ridge that grows with the last ones' weights."""
-    sums = np.empty((12, 16))
-    _normal(12, points, equations, sums)
-    ridge = _RIDGE * (float(equations[-1, 4].sum()) + 1e-3)
-    return cv2.solve(sums[:, :12] + ridge, sums[:, 15:])[1].reshape(3, 4).astype(np.float32)
+@inline
+def _ask_of_flow(
+    points: np.ndarray, motion: np.ndarray, tolerance: float, equations: np.ndarray
+) -> None:
+    """Ask that points reach their targets, the less the more they miss them under `motion`."""
+    for n in range(0, points.shape[1], LANES):
+        u, v, d = load(points, (0, n)), load(points, (1, n)), load(points, (2, n))
+        squares, turn = full(0), term(motion, 2, u, v, d)
+        for e in range(3):
+            scale, target = DISPARITY_WEIGHT if e == 2 else 1.0, load(points, (_TARGET + e, n))
+            change = target - load(points, (e, n))
+            misfit = scale * (term(motion, e, u, v, d) * int(e < 2) - target * turn - change)
+            squares += misfit * misfit
+            row = full(int(e == 0)), full(int(e == 1)), -target * scale, change * scale
+            for i in range(4):
+                store(equations, (e, i, n), row[i])
+        for e in range(3):
+            store(equations, (e, 4, n), load(points, (_TRUST, n)) * _fitting(squares, tolerance))
 
 
-@kernel
-def _normal(task: int, points: np.ndarray, equations: np.ndarray, sums: np.ndarray) -> None:
-    """Fill in a 4x4 block of the normal equations."""
-    i, j = task >> 2, task & 3
-    for row in range(4):
-        u = v = d = one = full(0)
-        for n in range(0, points.shape[1], LANES):
-            factor = full(0)
-            for e in range(len(equations)):
-                factor += (
-                    load(equations, (e, 4, n))
-                    * load(equations, (e, i, n))
-                    * load(equations, (e, j, n))
-                )
-            factor *= load(points, (row, n))
-            u, v = u + factor * load(points, (0, n)), v + factor * load(points, (1, n))
-            d, one = d + factor * load(points, (2, n)), one + factor
-        for column in range(4):
-            sums[4 * i + row, 4 * j + column] = total((u, v, d, one)[column])
+@inline
+def _ask_of_tone(
+    points: np.ndarray, motion: np.ndarray, old: np.ndarray, equations: np.ndarray
+) -> float:
+    """Ask, in the last two equations, for a step towards equal tone and depth; return `alike`."""
+    _, height, width = old.shape
+    shared = now = before = full(0)
+    for n in range(0, points.shape[1], LANES):
+        u, v, d = move(motion, load(points, (0, n)), load(points, (1, n)), load(points, (2, n)))
+        at, shares = corners(old, u * (UNIT / 4) + width / 2, v * (UNIT / 4) + height / 2)
+        for i, channel in enumerate((DISPARITY, CONFIDENCE, TONE, TONE + 1, TONE + 2)):
+            store(equations, (0, i, n), sample(old, channel, at, shares))
+        tone, old_tone = load(points, (_TONE, n)), load(equations, (0, 2, n))
+        darker, nearer = tone - old_tone, load(equations, (0, 0, n)) / UNIT - d
+        du = load(equations, (0, 3, n)) * (UNIT / 8 / TYPICAL_SLOPE)
+        dv = load(equations, (0, 4, n)) * (UNIT / 8 / TYPICAL_SLOPE)
+        sure = load(points, (_CONFIDENCE, n)) * load(equations, (0, 1, n))
+        trust = sure * _fitting(nearer * nearer, 1.5 / UNIT)
+        alike = trust * _fitting(darker * darker, TONE_TOLERANCE) / (1 + du * du + dv * dv)
+        by_tone = du, dv, -(du * u + dv * v), darker / TYPICAL_SLOPE, alike
+        by_depth = full(0), full(0), d * -DISPARITY_WEIGHT, nearer * DISPARITY_WEIGHT, trust
+        for i in range(5):
+            store(equations, (1, i, n), by_tone[i])
+            store(equations, (2, i, n), by_depth[i])
+        shared += sure * tone * old_tone
+        now, before = now + sure * tone * tone, before + sure * old_tone * old_tone
+    return total(shared) / np.sqrt(total(now) * total(before) + np.float32(1))
+
+
+@inline
+def _solve(
+    points: np.ndarray, equations: np.ndarray, first: int, sums: np.ndarray, system: np.ndarray
+) -> None:
+    """Leave the least-squares solution of the equations from `first` on in a 12x13 `system`."""
+    for at in range(0, len(sums), LANES):
+        store(sums, at, full(0))
+    trust = full(0)
+    for n in range(0, points.shape[1], LANES):
+        trust += load(equations, (2, 4, n))
+        for i in range(3):
+            for j in range(i, 4):  # Both pairs of indices are symmetric.
+                factor = full(0)
+                for e in range(first, 3):
+                    weighted = load(equations, (e, 4, n)) * load(equations, (e, i, n))
+                    factor += weighted * load(equations, (e, j, n))
+                for a in range(4):
+                    for b in range(a, 4):
+                        at = (64 * i + 16 * j + 4 * a + b) * LANES
+                        product = factor * load(points, (a, n)) * load(points, (b, n))
+                        store(sums, at, load(sums, at) + product)
+    for row in range(12):
+        for column in range(13):
+            i, a, j, b = row >> 2, row & 3, column >> 2, column & 3 if column < 12 else 3
+            at = (64 * min(i, j) + 16 * max(i, j) + 4 * min(a, b) + max(a, b)) * LANES
+            ridge = RIDGE * (total(trust) + 1e-3) * (row == column)
+            system[13 * row + column] = total(load(sums, at)) + ridge
+    for k in range(12):
+        pivot = max(system[14 * k], RIDGE / 2 * (total(trust) + 1e-3))
+        for column in range(k + 1, 13):
+            share = system[13 * k + column] / pivot
+            for row in range(12):
+                system[13 * row + column] -= system[13 * row + k] * share
+            system[13 * k + column] = share

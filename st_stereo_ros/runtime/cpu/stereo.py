@@ -70,7 +70,8 @@ class Aggregator(nn.Module):
         self._mix16, self._mix64 = Winograd(model.mix16), Winograd(model.mix64)
         self._mix32 = [Winograd(mix, residual=True) for mix in model.mix32]
         self._up32, self._merge16 = Transposed(model.up32, LINEAR), Winograd(model.merge16)
-        self._up16, self._up8 = Transposed(model.up16), Transposed(model.up8)
+        self._up16 = Transposed(model.up16)
+        self._up8 = np.stack([phase.blocks for phase in Transposed(model.up8).phases.values()])
         self._score = model.score.weight.detach().flatten().numpy()
         self._positive, self._wide = Buffer(), Buffer()
 
@@ -91,7 +92,7 @@ class Aggregator(nn.Module):
         wide[:] = 0
         at32 += self._up32(at64, wide)[..., : at32.shape[2], : at32.shape[3]]
         at16 = self._merge16(self._up16(self._mix32[1](at32), at16), inner)
-        peaks = two_peaks(self._up8(at16, at8), self._score)
+        peaks = two_peaks(at16, self._up8, at8, self._score)
         cv2.dilate(peaks[0], _WINDOW, peaks[1])
         cv2.erode(peaks[0], _WINDOW, peaks[2])
         maps = enlarge(peaks, 2, repeated=range(1, 4))

@@ -145,11 +145,13 @@ def address(_: Any, array: Any, place: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, place: Any) -> Any:
-    """Return the floats that lie in memory from a place on."""
+    """Return the floats, or bytes as floats, that lie in memory from a place on."""
 
     def emit(context: Any, builder: Any, *call: Any) -> Any:
         pointer = _pointer(context, builder, *call)
-        return builder.load(builder.bitcast(pointer, _FLOATS.as_pointer()), align=4)
+        stored = ir.VectorType(context.get_data_type(array.dtype), LANES)
+        found = builder.load(builder.bitcast(pointer, stored.as_pointer()), align=1)
+        return found if stored == _FLOATS else builder.uitofp(found, _FLOATS)
 
     return _VECTOR(array, place), emit
 

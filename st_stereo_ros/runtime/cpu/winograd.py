@@ -12,7 +12,7 @@ import numpy as np
 
 from st_stereo_ros.runtime.cpu.convolution import RELU, Layer
 from st_stereo_ros.runtime.cpu.kernels import inline, kernel
-from st_stereo_ros.runtime.cpu.products import multiply, pack
+from st_stereo_ros.runtime.cpu.products import CELLS, multiply, pack
 from st_stereo_ros.runtime.cpu.vectors import (
     LANES,
     address,
@@ -66,11 +66,11 @@ class Winograd(Layer):
         channels = np.add.outer(blocks, np.arange(0, self._inputs, LANES)).ravel()
         rows, columns = (self._tiles(source, target, axis) for axis in (1, 2))
         count, inputs = len(rows) * len(columns), LANES * len(channels)
-        depth, threads = self.sides[0], numba.get_num_threads()
+        depth, group, threads = self.sides[0], CELLS[self._blocks.shape[4]], numba.get_num_threads()
 
         def cost(chunk: int) -> int:
-            """Count the cells of the busiest thread, which are multiplied in sixes or fours."""
-            return math.ceil(count / chunk / threads) * (6 * math.ceil(depth * chunk / 6) + 1)
+            """Count the cells of the busiest thread, which are multiplied in groups."""
+            return math.ceil(count / chunk / threads) * (group * math.ceil(depth * chunk / group) + 1)
 
         chunk = min(range(1, max(_TILES // depth, 2) + 1), key=cost)
         d, c = np.indices((self.weight.shape[2], inputs)).reshape(2, -1)
