@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from st_stereo_ros import StereoEstimator
+from st_stereo_ros.errors import StereoError
 from st_stereo_ros.geometry.images import to_grey
 from st_stereo_ros.runtime.cpu import CpuRuntime, convolution
 from st_stereo_ros.runtime.cpu.buffers import features
@@ -101,7 +102,7 @@ def recorded(kind, model, reach, pairs):
 @pytest.mark.parametrize('seed', range(6))
 def test_every_twin_agrees_with_its_stage_at_any_size_and_range(seed, frames):
     rng = np.random.default_rng(seed)
-    size, reach = tuple(map(int, rng.integers(60, (500, 260)))), 32 * int(rng.integers(1, 9))
+    size, reach = tuple(map(int, rng.integers(60, (500, 260)))), (32, 64, 96, 192, 224, 768)[seed]
     pairs = [[cv2.resize(to_grey(view), size) for view in (f.left, f.right)] for f in frames[:2]]
     model = load_model('sts-live', ('general', 'kitti')[seed % 2])
     plain, fast = (recorded(kind, model, reach, pairs) for kind in (PlainRuntime, CpuRuntime))
@@ -109,7 +110,10 @@ def test_every_twin_agrees_with_its_stage_at_any_size_and_range(seed, frames):
     for (name, expected), (_, found) in zip(plain, fast, strict=True):
         for ours, theirs in zip(found, expected, strict=False):
             theirs = theirs[..., : size[1], : size[0]] if name == 'convex_mix' else theirs
-            assert ours.shape == theirs.shape and np.quantile(abs(ours - theirs), 0.99) < 0.01, (
+            assert ours.shape == theirs.shape, name
+            # A near tie may tip here and there, but no whole row or column may differ.
+            wrong = (abs(ours - theirs) > 0.01).reshape(-1, *ours.shape[-2:])
+            assert wrong.mean() < 0.005 and max(wrong.mean(1).max(), wrong.mean(2).max()) < 0.5, (
                 name
             )
 
@@ -153,7 +157,9 @@ np.save('out.npy', [estimator(*pair).disparity for pair in np.load('in.npy')])
     np.testing.assert_array_equal(np.load(tmp_path / 'out.npy'), expected)
 
 
-@pytest.mark.parametrize('part', ['encoder.patch', 'refiner.head', 'tracker.levels.0.4'])
+@pytest.mark.parametrize(
+    'part', ['encoder.patch', 'refiner.head', 'selector.head', 'tracker.search.4']
+)
 @pytest.mark.parametrize('factor', [1e30, np.nan])
 @pytest.mark.filterwarnings('ignore::RuntimeWarning')
 def test_diverged_weights_crash_nothing_and_leave_no_nan_valid(part, factor, frames):
@@ -163,6 +169,7 @@ def test_diverged_weights_crash_nothing_and_leave_no_nan_valid(part, factor, fra
     for frame in frames[:3]:
         disparity, _, valid = runtime.estimate(frame.left, frame.right, 0.74)
         assert np.isfinite(disparity[valid]).all()
+    assert not (np.isnan(factor) and part.endswith('head') and valid.any())
 
 
 def hoard(task, sizes, out):
@@ -176,3 +183,46 @@ def test_a_task_that_finds_no_memory_is_an_error():
     assert out.all()
     with pytest.raises(MemoryError, match='hoard'):
         call(4, np.array([1, 1, 1 << 58, 1]), out)
+
+
+def test_a_change_of_size_that_fails_halfway_leaves_no_trace(frames, monkeypatch):
+    own, frame = StereoEstimator(device='cpu'), frames[0]
+    expected = own(frame.left, frame.right).disparity
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Winograd, '_tiles', lambda *_: 1 / 0)
+        own(frame.left[:90, :90], frame.right[:90, :90])
+    np.testing.assert_array_equal(own(frame.left, frame.right).disparity, expected)
+
+
+def test_a_thin_image_counts_with_its_padding(estimator):
+    with pytest.raises(StereoError, match='more than 16 megapixels'):
+        estimator(*np.zeros((2, 1, 1_000_000), np.uint8))
+
+
+def test_a_thread_may_outlive_the_main_one():
+    code = """
+import threading
+import numpy as np
+from st_stereo_ros import StereoEstimator
+estimator, pair = StereoEstimator(device='cpu'), np.zeros((2, 8, 9), np.uint8)
+estimator(*pair)
+def late():
+    threading.main_thread().join()
+    print(estimator(*pair).valid.shape)
+threading.Thread(target=late).start()
+"""
+    done = subprocess.run([sys.executable, '-c', code], capture_output=True, text=True)
+    assert done.stdout.strip() == '(8, 9)', done.stderr
+
+
+def test_the_second_process_compiles_exactly_what_frames_need(tmp_path):
+    code = """
+import numba, numpy as np
+from st_stereo_ros import StereoEstimator
+with numba.core.event.install_recorder('numba:compile') as compiled:
+    StereoEstimator(device='cpu').warm_up(*np.zeros((2, 100, 200, 3), np.uint8))
+print(*{event.data['dispatcher'].py_func.__name__ for _, event in compiled.buffer})
+"""
+    options = {'env': os.environ | {'NUMBA_CACHE_DIR': str(tmp_path)}, 'text': True}
+    subprocess.check_output([sys.executable, '-m', 'st_stereo_ros.runtime.cpu'], **options)
+    assert subprocess.check_output([sys.executable, '-c', code], **options).split() == []

@@ -1,4 +1,4 @@
-"""Point clouds as float32 arrays of x, y, z and a packed colour: 16 bytes a point."""
+"""Point clouds in the left optical frame: float32 x, y, z and a packed colour."""
 
 import numpy as np
 
@@ -9,26 +9,19 @@ _FAR = 1 << 62  # The key of a point that is out of range.
 
 
 def make_cloud(
-    rig: StereoRig, disparity: np.ndarray, valid: np.ndarray, image: np.ndarray
+    rig: StereoRig,
+    disparity: np.ndarray,
+    valid: np.ndarray,
+    image: np.ndarray,
+    cloud: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Return the HxWx4 cloud in the left optical frame. A pixel that is not valid is NaN."""
+    """Return the HxWx4 points, in `cloud` if given. A pixel that is not valid is NaN."""
     height, width = valid.shape
     across = ((np.arange(width) - rig.cx) / rig.fx).astype(np.float32)
     down = ((np.arange(height) - rig.cy) / rig.fy).astype(np.float32)
-    cloud, image = (
-        np.empty((height, width, 4), np.float32),
-        np.ascontiguousarray(np.atleast_3d(image)),
-    )
-    _fill(
-        across,
-        down,
-        np.float32(rig.fx * rig.baseline),
-        disparity,
-        valid,
-        image,
-        cloud,
-        cloud.view(np.uint32),
-    )
+    cloud = np.empty((height, width, 4), np.float32) if cloud is None else cloud
+    reach, image = np.float32(rig.fx * rig.baseline), np.ascontiguousarray(np.atleast_3d(image))
+    _fill(across, down, reach, disparity, valid, image, cloud, cloud.view(np.uint32))
     return cloud
 
 

@@ -67,20 +67,25 @@ class Outputs:
 
     def points(self) -> Any:
         """Return the organised cloud."""
-        colour = self._settings.use_color
-        return encode.point_cloud(self._header, self.cloud, colour=colour, dense=False)
+        return self._cloud[0]
 
     def sparse_points(self) -> Any:
         """Return the thinned cloud."""
         settings = self._settings
-        cloud = thin_cloud(self.cloud, settings.voxel_size, settings.sparse_range)[None]
-        return encode.point_cloud(self._header, cloud, colour=settings.use_color, dense=True)
+        thin = thin_cloud(self._cloud[1], settings.voxel_size, settings.sparse_range)
+        message, cloud = encode.point_cloud(
+            self._header, 1, len(thin), colour=settings.use_color, dense=True
+        )
+        cloud[0] = thin
+        return message
 
     @functools.cached_property
-    def cloud(self) -> np.ndarray:
-        """The HxWx4 points."""
+    def _cloud(self) -> tuple[Any, np.ndarray]:
         frame = self._frame
-        return make_cloud(frame.rig, frame.disparity, frame.valid, frame.image)
+        message, cloud = encode.point_cloud(
+            self._header, *frame.valid.shape, colour=self._settings.use_color, dense=False
+        )
+        return message, make_cloud(frame.rig, frame.disparity, frame.valid, frame.image, cloud)
 
 
 # In the order of publishing: what planners wait for comes first.

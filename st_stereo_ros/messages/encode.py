@@ -10,7 +10,7 @@ import numpy as np
 
 from st_stereo_ros.geometry.calibration import Camera
 from st_stereo_ros.messages.decode import layout
-from st_stereo_ros.messages.types import Maker, for_node, maker_of
+from st_stereo_ros.messages.types import Maker, for_node, give_data, maker_of
 
 IMAGE = 'sensor_msgs/msg/Image'
 CAMERA_INFO = 'sensor_msgs/msg/CameraInfo'
@@ -104,14 +104,16 @@ def camera_info(header: Any, camera: Camera) -> Any:
     )
 
 
-def point_cloud(header: Any, cloud: np.ndarray, *, colour: bool, dense: bool) -> Any:
-    """Wrap an HxWx4 cloud from `geometry.cloud`."""
-    make, (height, width) = maker_of(header), cloud.shape[:2]
+def point_cloud(
+    header: Any, height: int, width: int, *, colour: bool, dense: bool
+) -> tuple[Any, np.ndarray]:
+    """Return a message, and its HxWx4 points for `geometry.cloud` to fill in."""
+    make = maker_of(header)
     fields = [
         make('sensor_msgs/msg/PointField', name=name, offset=4 * index, datatype=_FLOAT32, count=1)
         for index, name in enumerate(('x', 'y', 'z', 'rgb')[: 3 + colour])
     ]
-    return make(
+    message = make(
         POINT_CLOUD,
         header=header,
         height=height,
@@ -120,6 +122,9 @@ def point_cloud(header: Any, cloud: np.ndarray, *, colour: bool, dense: bool) ->
         is_bigendian=False,
         point_step=16,
         row_step=16 * width,
-        data=_bytes(cloud),
+        data=np.empty(0, np.uint8),
         is_dense=dense,
+    )
+    return message, give_data(message, 16 * height * width).view(np.float32).reshape(
+        height, width, 4
     )

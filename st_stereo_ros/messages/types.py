@@ -46,6 +46,16 @@ def for_bag(kind: str, /, **fields: Any) -> Any:
     return typestore().types[kind](**fields)
 
 
+def give_data(message: Any, size: int) -> np.ndarray:
+    """Give a message without data so many bytes, and return them to be filled in."""
+    if not isinstance(data := message.data, array.array):
+        message.data = np.empty(size, np.uint8)
+        return message.data
+    data.append(0)
+    data *= size
+    return np.frombuffer(data, np.uint8)
+
+
 def maker_of(message: Any) -> Maker:
     """Return what makes messages of the same family as this one."""
     return for_bag if hasattr(message, '__msgtype__') else for_node

@@ -181,9 +181,12 @@ class DepthPipeline:
                 in_left, in_right = self._rectifier.covered
                 columns = source.astype(np.intp).clip(0, width - 1)
                 valid &= in_left & np.take_along_axis(in_right, columns, 1)
-        disparity += self._start
-        too_close = (disparity >= high) & (result.confidence >= self.settings.confidence_threshold)
-        valid &= (disparity >= max(low, MIN_DISPARITY)) & (disparity < high)
+        if self._start:
+            disparity += self._start
+        valid &= disparity >= max(low, MIN_DISPARITY)
+        if (too_close := disparity >= high).any():
+            valid &= ~too_close
+            too_close &= result.confidence >= self.settings.confidence_threshold
         if near is not None and (near := find_too_close(near, valid | too_close)) is not None:
             too_close |= near
             valid &= ~near

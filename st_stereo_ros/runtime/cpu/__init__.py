@@ -72,7 +72,7 @@ class CpuRuntime(PlainRuntime):
 
 
 def _prepare(image: np.ndarray, buffer: Buffer) -> np.ndarray:
-    grey = np.require(to_grey(image), requirements='CW')
+    grey = np.require(to_grey(image), requirements=('C', 'W'))
     whole = buffer(*(side + 2 * _RIM for side in padded_size(*grey.shape)))
     _pad(len(whole), grey, whole)
     return whole[None, None, _RIM:-_RIM, _RIM:-_RIM]

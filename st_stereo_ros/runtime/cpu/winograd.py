@@ -66,11 +66,17 @@ class Winograd(Layer):
         channels = np.add.outer(blocks, np.arange(0, self._inputs, LANES)).ravel()
         rows, columns = (self._tiles(source, target, axis) for axis in (1, 2))
         count, inputs = len(rows) * len(columns), LANES * len(channels)
-        depth, group, threads = self.sides[0], CELLS[self._blocks.shape[4]], numba.get_num_threads()
+        depth, group, threads = (
+            self.sides[0],
+            CELLS[self._blocks.shape[4]],
+            numba.get_num_threads(),
+        )
 
         def cost(chunk: int) -> int:
             """Count the cells of the busiest thread, which are multiplied in groups."""
-            return math.ceil(count / chunk / threads) * (group * math.ceil(depth * chunk / group) + 1)
+            return math.ceil(count / chunk / threads) * (
+                group * math.ceil(depth * chunk / group) + 1
+            )
 
         chunk = min(range(1, max(_TILES // depth, 2) + 1), key=cost)
         d, c = np.indices((self.weight.shape[2], inputs)).reshape(2, -1)
