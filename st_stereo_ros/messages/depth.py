@@ -21,7 +21,15 @@ _INVALID_DISPARITY = np.float32(-1)  # Consumers test for "below min_disparity",
 class Outputs:
     """The messages for one frame."""
 
-    def __init__(self, header: Any, frame: DepthFrame, settings: StereoNodeSettings) -> None:
+    def __init__(
+        self,
+        header: Any,
+        frame: DepthFrame,
+        settings: StereoNodeSettings,
+        new_cloud: Callable = encode.point_cloud,
+    ) -> None:
+        """`new_cloud` gives the organised cloud's message, which may be one that has been sent."""
+        self._new_cloud = new_cloud
         self._header, self._frame, self._settings = header, frame, settings
 
     def disparity(self) -> Any:
@@ -82,7 +90,7 @@ class Outputs:
     @functools.cached_property
     def _cloud(self) -> tuple[Any, np.ndarray]:
         frame = self._frame
-        message, cloud = encode.point_cloud(
+        message, cloud = self._new_cloud(
             self._header, *frame.valid.shape, colour=self._settings.use_color, dense=False
         )
         return message, make_cloud(frame.rig, frame.disparity, frame.valid, frame.image, cloud)

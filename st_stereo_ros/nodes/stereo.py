@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 from collections.abc import Iterator
 
@@ -13,7 +14,7 @@ from st_stereo_ros.data.calibration_files import GivenCalibration
 from st_stereo_ros.data.recording import StereoFrame
 from st_stereo_ros.errors import StereoError
 from st_stereo_ros.geometry.validity import plausible_pixels
-from st_stereo_ros.messages import decode
+from st_stereo_ros.messages import decode, encode
 from st_stereo_ros.messages.outputs import TOPICS, Outputs
 from st_stereo_ros.nodes.health import Health
 from st_stereo_ros.nodes.parameters import bind_parameters
@@ -45,6 +46,7 @@ class StereoNode(PackageNode):
         bind_parameters(self, StereoNodeSettings, self._apply)
         self._outputs = [(self.advertise(kind, t, 2), make) for t, (kind, make) in TOPICS.items()]
         self._decoder = decode.PairDecoder()
+        self._cloud_of = functools.lru_cache(1)(functools.partial(encode.point_cloud, Header()))
         self._frame: str | None = None
         self._worker = NewestOnlyWorker(self._estimate)
         self._sender = NewestOnlyWorker(self._publish)
@@ -83,7 +85,8 @@ class StereoNode(PackageNode):
         setup = self._setup
         with self._reporting():
             depth = setup.pipeline(self._decode(pair, setup))
-            outputs = Outputs(self._header(pair, setup.settings), depth, setup.settings)
+            header = self._header(pair, setup.settings)
+            outputs = Outputs(header, depth, setup.settings, self._same_cloud)
             if self._sender.submit((outputs, pair.arrived, depth.valid_share)):
                 self._health.skipped += 1
 
@@ -94,6 +97,12 @@ class StereoNode(PackageNode):
                 if publisher.get_subscription_count():
                     publisher.publish(make(outputs))
             self._health.answered(arrived, valid_share)
+
+    def _same_cloud(self, header: Header, *size: int, **options: bool) -> tuple:
+        """Use one message for every frame: publishing copies it, and a new one must be cleared."""
+        message, cloud = self._cloud_of(*size, **options)
+        message.header = header
+        return message, cloud
 
     @contextlib.contextmanager
     def _reporting(self) -> Iterator[None]:
