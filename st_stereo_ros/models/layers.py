@@ -15,13 +15,8 @@ def conv(inputs: int, outputs: int, *, stride: int = 1, dilation: int = 1) -> nn
 
 
 def residual(layer: Any, features: Tensor) -> Tensor:
-    """Return `relu(features + layer(features))` for a 3x3 convolution."""
-    if not torch.jit.is_tracing():
-        return (layer(features) + features).relu()
-    # A traced graph folds the sum into the kernel, which saves a pass over memory.
-    identity = functional.pad(torch.eye(layer.in_channels)[..., None, None], (1, 1, 1, 1))
-    weight, spread = layer.weight + identity.to(layer.weight), layer.dilation
-    return functional.conv2d(features, weight, layer.bias, 1, spread, spread).relu()
+    """Return `relu(features + layer(features))`."""
+    return (layer(features) + features).relu()
 
 
 def initialise(module: nn.Module) -> None:

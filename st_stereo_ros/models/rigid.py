@@ -119,9 +119,6 @@ def _eliminate(system: Tensor) -> Tensor:
 
     Plain arithmetic, unlike torch.linalg, runs in CUDA graphs and in ONNX.
     """
-    if torch.jit.is_tracing() and not torch.onnx.is_in_onnx_export():
-        # OpenVINO spends longer on starting each step than on the step.
-        return (torch.inverse(system[:, :, :12]) @ system[:, :, 12:]).transpose(1, 2)
     identity = torch.eye(12, device=system.device)
     for k in range(12):
         row, column = system[:, k : k + 1], system[:, :, k : k + 1]

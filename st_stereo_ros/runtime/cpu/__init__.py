@@ -43,12 +43,11 @@ class CpuRuntime(PlainRuntime):
     torch does no arithmetic per frame, as its threads would compete with the kernels'.
     """
 
-    name = 'Numba fp32'
-
     def __init__(
         self, model: nn.Module, device: torch.device, disparity_range: int, accurate: bool
     ) -> None:
         super().__init__(model, device, disparity_range, accurate)
+        self.name = 'Numba and OpenVINO fp32' if accurate else 'Numba fp32'
         for name, stage in model.named_children():
             setattr(model, name, TWINS.get(type(stage), CompiledStage)(stage))
         self._images = Buffer(aligned), Buffer(aligned)

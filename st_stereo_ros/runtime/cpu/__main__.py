@@ -14,7 +14,7 @@ from st_stereo_ros.runtime.cpu import CpuRuntime, kernels
 if __name__ == '__main__':
     gc.freeze()
     image = np.zeros((8, 8), np.uint8)
-    with kernels.rehearsal():
+    with kernels.rehearsal(), np.errstate(all='ignore'):
         runtime = CpuRuntime(StsLive(), torch.device('cpu'), 32, False)
         for _ in range(2):
             runtime.estimate(image, image, 0.5)

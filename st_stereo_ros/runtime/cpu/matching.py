@@ -142,10 +142,8 @@ def _look_up(
         for group in range(groups):
             for at in range(x, count * width, width):
                 first = np.int32(firsts[np.uint64(at)])
-                lower, upper = (
-                    load(volume, (group, y, x, first)),
-                    load(volume, (group, y, x, first + 1)),
-                )
+                lower = load(volume, (group, y, x, first))
+                upper = load(volume, (group, y, x, first + 1))
                 prefetch(volume, (group, y, x + 16, first + 2))
                 if not 0 <= first < levels - taps:
                     level = lanes() + first

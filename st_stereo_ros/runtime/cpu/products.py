@@ -28,10 +28,8 @@ def pack(matrices: np.ndarray) -> np.ndarray:
     width = 8 if outputs <= 8 else 16 if outputs % 24 else 24
     filled = np.pad(matrices, [(0, 0)] * (matrices.ndim - 1) + [(0, -outputs % width)])
     if width == 8:
-        filled = (
-            np.insert(filled, 1, 0, -2)[..., _PAIRED].reshape(*others, -1, 2, 8).swapaxes(-1, -2)
-        )
-        filled = filled.reshape(*others, -1, 8)
+        pairs = np.insert(filled, 1, 0, -2)[..., _PAIRED].reshape(*others, -1, 2, 8)
+        filled = pairs.swapaxes(-1, -2).reshape(*others, -1, 8)
     blocks = filled.reshape(*filled.shape[:-1], -1, width).swapaxes(-2, -3)
     packed = aligned(blocks.shape)
     packed[:] = blocks

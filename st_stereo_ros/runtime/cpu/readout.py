@@ -110,10 +110,8 @@ def _blend(
     for x in range(0, width, LANES):
         top = best = full(-math.inf)
         for k in range(count):
-            value, logit = (
-                load(hypotheses, (0, k, y, x)),
-                gather(head, (0, first + k, y, x), cells),
-            )
+            value = load(hypotheses, (0, k, y, x))
+            logit = gather(head, (0, first + k, y, x), cells)
             if corrects:
                 value += gather(head, (0, k, y, x), cells)
             best = where(logit > top, value, where(logit < top, best, maximum(value, best)))
@@ -123,9 +121,7 @@ def _blend(
         mass = moment = full(0)
         for k in range(count):
             value = load(values, k * LANES)
-            weight = where(
-                abs(value - best) < reach, exp(load(logits, k * LANES) - top, -80, 0), 0
-            )
+            weight = exp(load(logits, k * LANES) - top, -80, 0) * (abs(value - best) < reach)
             mass, moment = mass + weight, moment + weight * value
         store(result, (0, 0, 0, y, x), moment / mass)
         store(result, (1, 0, 0, y, x), gather(head, (0, first + count, y, x), cells))

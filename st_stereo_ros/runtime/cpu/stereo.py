@@ -61,6 +61,7 @@ class Aggregator(nn.Module):
         super().__init__()
 
         def scaled(layer: Any, weight: int) -> Direct:
+            """Take in the factor of two of the gate that follows, and any of the input."""
             return Direct(layer, weight=weight * layer.weight, bias=2 * layer.bias)
 
         self._context8, self._context16 = Direct(model.context8), Direct(model.context16)
@@ -117,7 +118,8 @@ class Refiner(nn.Module):
         """Return disparity, its confidence logit, and hidden features."""
         others = self._cues(1, stereo.HYPOTHESES + 1, *context.shape[2:])
         gaps = np.subtract(hypotheses[0, 1:], hypotheses[0, 0], out=others[0, :-2])
-        gaps, others[:, -2:] = gaps.reshape(-1, gaps.shape[2]), shares
+        others[:, -2:] = shares
+        gaps = gaps.reshape(-1, gaps.shape[2])
         activate(SQUASH, np.multiply(gaps, 1 / 5, out=gaps), gaps)
         hidden, spare = self._scores(scores, context), self._spare(*context.shape)
         self._others(others, hidden, target=hidden)
