@@ -106,9 +106,7 @@ full = _operation(1, lambda _, value: value)
 lanes = _operation(0, lambda _: _FLOATS([float(lane) for lane in range(LANES)]))
 maximum = _operation(2, functools.partial(emit_choice, '>'))
 minimum = _operation(2, functools.partial(emit_choice, '<'))
-floor, rint, sqrt = (
-    _operation(1, functools.partial(_emit_call, name)) for name in ('floor', 'rint', 'sqrt')
-)
+floor, sqrt = (_operation(1, functools.partial(_emit_call, name)) for name in ('floor', 'sqrt'))
 where = _operation(
     3, lambda b, mask, yes, no: b.select(b.fcmp_unordered('!=', mask, _FLOATS(None)), yes, no)
 )
