@@ -15,10 +15,11 @@ from torch import nn
 from st_stereo_ros import StereoEstimator
 from st_stereo_ros.errors import StereoError
 from st_stereo_ros.geometry.images import to_grey
-from st_stereo_ros.runtime.cpu import CpuRuntime, convolution
-from st_stereo_ros.runtime.cpu.buffers import features
-from st_stereo_ros.runtime.cpu.convolution import Direct, Transposed, activate
-from st_stereo_ros.runtime.cpu.kernels import kernel
+from st_stereo_ros.runtime.cpu import CpuRuntime
+from st_stereo_ros.runtime.cpu.buffers import Pool, array, features
+from st_stereo_ros.runtime.cpu.convolution import Direct, Transposed
+from st_stereo_ros.runtime.cpu.kernels import Kernel, Plan, each_time
+from st_stereo_ros.runtime.cpu.pointwise import SIGMOID, activate
 from st_stereo_ros.runtime.cpu.winograd import Winograd
 from st_stereo_ros.runtime.plain import PlainRuntime
 from st_stereo_ros.weights import load_model
@@ -27,7 +28,7 @@ CPU = torch.device('cpu')
 
 
 def noise(rng, *shape):
-    made = features(shape, deep=True)
+    made = features(*shape, deep=True)
     made[:] = rng.normal(size=shape)
     return made
 
@@ -77,8 +78,9 @@ def test_a_transposed_convolution_adds_to_its_target(stride):
 
 
 def test_the_sigmoid_is_exact_enough_and_finite_everywhere():
-    logits = np.append(np.linspace(-100, 100, 4094), [-np.inf, np.inf]).astype(np.float32)[None]
-    found = activate(convolution.SIGMOID, logits)
+    logits = np.append(np.linspace(-100, 100, 4094), [-np.inf, np.inf]).astype(np.float32)
+    logits = logits.reshape(1, 2, 8, -1)
+    found = activate(SIGMOID, logits)
     np.testing.assert_allclose(found, torch.tensor(logits).sigmoid(), rtol=2e-5, atol=1e-30)
 
 
@@ -116,6 +118,35 @@ def test_every_twin_agrees_with_its_stage_at_any_size_and_range(seed, frames):
             assert wrong.mean() < 0.005 and max(wrong.mean(1).max(), wrong.mean(2).max()) < 0.5, (
                 name
             )
+
+
+@pytest.mark.parametrize('accurate', [False, True])
+def test_a_plan_gives_what_its_recording_gave(accurate, frames):
+    runtime = CpuRuntime(load_model('sts-live', 'general'), CPU, 64, accurate)
+    pairs = [(f.left[:100, :130], f.right[:100, :130]) for f in frames]
+    expected = [runtime(*pair) for pair in pairs[:2]]
+    for others in (pairs[2:], [(pairs[3][0], pairs[3][0])], [np.zeros((2, 100, 130), np.uint8)]):
+        for pair in others:
+            assert not np.array_equal(runtime(*pair), expected[1])
+        runtime.reset()
+        np.testing.assert_array_equal([runtime(*pair) for pair in pairs[:2]], expected)
+
+
+def test_a_plan_keeps_its_memory_and_the_order_of_its_steps():
+    plan, seen = Plan(), []
+    source, other = np.zeros((2, 1, 1, 3, 8), np.float32)
+    with plan.recording(), Pool().serving():
+        first = activate(SIGMOID, source)
+        place, last = first.ctypes.data, activate(SIGMOID, first)
+        del first
+        assert array(1, 1, 3, 8).ctypes.data == place
+        each_time(lambda: seen.append(float(last.mean())))
+        activate(SIGMOID, last, last)
+    other[:] = 100
+    plan((source, other))
+    plan()
+    assert seen == pytest.approx([0.62246, 0.73106, 0.62246], abs=1e-4)
+    assert last.mean() == pytest.approx(0.65078, abs=1e-4)
 
 
 def test_results_and_views_of_them_outlast_later_calls(estimator, frames):
@@ -178,10 +209,10 @@ def hoard(task, sizes, out):
 
 
 def test_a_task_that_finds_no_memory_is_an_error():
-    call, out = kernel(hoard), np.zeros(4, np.int64)
+    call, out = Kernel(hoard), np.zeros(4, np.int64)
     call(4, np.array([1, 1, 1, 1]), out)
     assert out.all()
-    with pytest.raises(MemoryError, match='hoard'):
+    with pytest.raises(MemoryError, match='no memory for a kernel'):
         call(4, np.array([1, 1, 1 << 58, 1]), out)
 
 

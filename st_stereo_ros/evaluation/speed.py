@@ -118,6 +118,7 @@ def _stages(
     model: nn.Module, run: Callable, pairs: Pairs, device: torch.device, repeats: int
 ) -> list[Row]:
     """Note what a model's children are called with, and time each such call by itself."""
+    capture = getattr(run, 'capture', functools.partial(graphs.capture, device=device))
     calls: list[tuple[str, Callable]] = []
     precision = torch.autocast(
         device.type, torch.float16, enabled=device.type == 'cuda', cache_enabled=False
@@ -133,7 +134,7 @@ def _stages(
         for pair in itertools.islice(there_and_back(pairs), 2):
             calls.clear()
             run(*pair)
-        works = [finished(graphs.capture(call, device), device) for _, call in calls]
+        works = [finished(capture(call), device) for _, call in calls]
         for (name, _), taken in zip(calls, median_milliseconds(works, [()], repeats), strict=True):
             totals[name] += taken
     return [{'Stage': name, 'ms': milliseconds(taken)} for name, taken in totals.items()]

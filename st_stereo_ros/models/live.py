@@ -150,5 +150,7 @@ class StsLive(nn.Module):
 
     def enlarge(self, disparity: Tensor, certainty: Tensor, match: Match, left: Tensor) -> Tensor:
         """Return disparity and confidence at the image's size, as Bx2xHxW."""
-        upsampler = self.deep_upsampler if match.accurate else self.upsampler
-        return self.convex_mix(*upsampler(disparity, certainty, match.hidden, left))
+        inputs = disparity, certainty, match.hidden, left
+        if match.accurate:
+            return self.convex_mix(*self.deep_upsampler(*inputs))
+        return self.convex_mix(*self.upsampler(*inputs, match.certainty))

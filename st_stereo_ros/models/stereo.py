@@ -16,6 +16,9 @@ HIDDEN = 24
 HYPOTHESES = 4
 LOGITS = -30, 75  # Their exponentials are normal float32 numbers, even times a disparity.
 SUREST = 0.99999  # It leaves room for rounding, so that a mix of confidences never exceeds one.
+# Between cells this close in disparity (px plus a share) and in confidence, the upsampler does no
+# better than bilinear interpolation.
+SMOOTH_STEP, SMOOTH_SHARE, SMOOTH_CONFIDENCE = 1.0, 0.04, 0.15
 SEARCH_RADIUS = 2
 BIN_WIDTH = LEVEL_STEP * LEVELS_PER_BIN
 FIRST_BIN = FIRST_DISPARITY + LEVEL_STEP * (LEVELS_PER_BIN - 1) / 2
@@ -203,24 +206,51 @@ class Upsampler(nn.Module):
 
     def start_bilinear(self) -> None:
         """Set the mask so that training starts from bilinear interpolation."""
-        far = (torch.arange(4) + 0.5) / 4
-        along = torch.stack([1 - far, far])
         with torch.no_grad():
             self.mask.weight.mul_(0.1)
             assert self.mask.bias is not None
-            self.mask.bias.copy_(torch.einsum('ay,bx->abyx', along, along).log().flatten())
+            self.mask.bias.copy_(_bilinear_weights(self.mask.bias).log().flatten())
 
     def forward(
-        self, disparity: Tensor, certainty: Tensor, hidden: Tensor, image: Tensor
+        self,
+        disparity: Tensor,
+        certainty: Tensor,
+        hidden: Tensor,
+        image: Tensor,
+        own: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """Return disparity and confidence as Bx2xHxW cells, and the weights for `ConvexMix`."""
+        """Return disparity and confidence as Bx2xHxW cells, and the weights for `ConvexMix`.
+
+        Given the pair's `own` certainty, the weights are bilinear wherever that and disparity are
+        smooth, which spares a CPU most of the work. History's doubts thus move no pixel.
+        """
         mixed = (self.cells(hidden) + self.pixels(image)).relu()
         for mix in self.mix:
             mixed = layers.residual(mix, mixed)
         mask = self.mask(mixed).float()
         # With the division in `ConvexMix` this is a softmax, in a form that runtimes fuse.
         weights = mask.clamp(*LOGITS).exp().permute(0, 2, 3, 1).unflatten(3, (4, 16))
-        return torch.cat([disparity.relu(), certainty.sigmoid().clamp(max=SUREST)], 1), weights
+        cells = torch.cat([disparity.relu(), certainty.sigmoid().clamp(max=SUREST)], 1)
+        if own is not None:
+            smooth = _smooth_blocks(torch.cat([cells[:, :1], own.sigmoid()], 1).detach())
+            weights = torch.where(smooth, _bilinear_weights(cells), weights)
+        return cells, weights
+
+
+def _bilinear_weights(like: Tensor) -> Tensor:
+    """Return 4x16: each corner's share in each pixel of a block."""
+    far = (torch.arange(4, device=like.device) + 0.5) / 4
+    along = torch.stack([1 - far, far])
+    return (along[:, None, :, None] * along[:, None]).reshape(4, 16)
+
+
+def _smooth_blocks(cells: Tensor) -> Tensor:
+    """Return Bx(H+1)x(W+1)x1x1: the blocks whose four cells are alike."""
+    cells = functional.pad(cells, (1, 1, 1, 1), mode='replicate')
+    least = -functional.max_pool2d(-cells, 2, 1)
+    disparities, confidences = (functional.max_pool2d(cells, 2, 1) - least).unbind(1)
+    level = disparities < SMOOTH_STEP + SMOOTH_SHARE * least[:, 0]
+    return (level & (confidences < SMOOTH_CONFIDENCE))[..., None, None]
 
 
 class ConvexMix(nn.Module):

@@ -37,11 +37,6 @@ def _core() -> Any:
     return _openvino().Core()
 
 
-def load_threads() -> None:
-    """Load OpenVINO's TBB, so that Numba finds it and the two share their threads."""
-    _core()
-
-
 def _is_channels_last(tensor: Tensor) -> bool:
     last = tensor.is_contiguous(memory_format=torch.channels_last)
     return last and not tensor.is_contiguous()
@@ -79,7 +74,7 @@ class CompiledStage(nn.Module):
 
     def __init__(self, stage: nn.Module) -> None:
         super().__init__()
-        load_threads()
+        _core()  # Numba then finds OpenVINO's TBB, and the two share their threads.
         self.stage = stage
         self._requests: OrderedDict[tuple, Any] = OrderedDict()
 

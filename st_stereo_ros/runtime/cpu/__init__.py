@@ -1,46 +1,54 @@
 """The CPU runtime. Each stage of `fast` has a twin here, which works on arrays.
 
-A twin takes what its stage takes, and returns what inference needs of the result. Most of that
-lies in buffers which the next call overwrites. OpenVINO runs the deep stages.
+A twin takes what its stage takes, and returns what inference needs of the result. It runs only
+while a plan is recorded, so it must leave all arithmetic to kernels.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from st_stereo_ros import models
 from st_stereo_ros.geometry.images import to_grey
 from st_stereo_ros.runtime.compiled import CompiledStage
-from st_stereo_ros.runtime.cpu import flow, fusion, matching, stereo
-from st_stereo_ros.runtime.cpu.buffers import Buffer, aligned
-from st_stereo_ros.runtime.cpu.kernels import kernel
+from st_stereo_ros.runtime.cpu import appearance, flow, fusion, matching, stereo, upsampling
+from st_stereo_ros.runtime.cpu.buffers import Pool, array
+from st_stereo_ros.runtime.cpu.kernels import Kernel, Plan, each_time
+from st_stereo_ros.runtime.cpu.pointwise import LINEAR, activate
 from st_stereo_ros.runtime.cpu.vectors import LANES, load, store
 from st_stereo_ros.runtime.plain import PlainRuntime, padded_size
 
 _RIM = 4  # Pixels around an image that repeat its edge, for the first layers to read.
-TWINS: dict[type, Any] = {
-    models.stereo.Encoder: stereo.Encoder,
-    models.matching.CostVolume: matching.CostVolume,
-    models.stereo.Aggregator: stereo.Aggregator,
-    models.matching.LookUp: matching.LookUp,
-    models.stereo.Refiner: stereo.Refiner,
-    models.flow.FlowPyramid: flow.FlowPyramid,
-    models.flow.FlowDecoder: flow.FlowDecoder,
-    models.fusion.Tone: fusion.Tone,
-    models.fusion.Looks: fusion.Looks,
-    models.fusion.Warper: fusion.Warper,
-    models.fusion.Selector: fusion.Selector,
-    models.stereo.Upsampler: stereo.Upsampler,
-    models.stereo.ConvexMix: stereo.ConvexMix,
+TWINS: dict[str, Any] = {
+    'encoder': stereo.Encoder,
+    'cost_volume': matching.CostVolume,
+    'aggregator': stereo.Aggregator,
+    'look_up': matching.LookUp,
+    'refiner': stereo.Refiner,
+    'pyramid': flow.FlowPyramid,
+    'tracker': flow.FlowDecoder,
+    'tone': appearance.Tone,
+    'looks': appearance.Looks,
+    'warper': fusion.Warper,
+    'selector': fusion.Selector,
+    'deep_selector': fusion.Selector,
+    'upsampler': upsampling.Upsampler,
+    'convex_mix': upsampling.ConvexMix,
 }
+
+
+class _PlannedStage(CompiledStage):
+    def forward(self, *given: Any) -> Any:
+        return each_time(super().forward, *given)
 
 
 class CpuRuntime(PlainRuntime):
     """Takes over a model, and replaces each of its stages with a fast equivalent.
 
-    torch does no arithmetic per frame, as its threads would compete with the kernels'.
+    It records one plan for a stream's first pair and another for the later ones. OpenVINO runs
+    the deep stages. torch does no arithmetic per frame, as its threads would compete.
     """
 
     def __init__(
@@ -49,8 +57,10 @@ class CpuRuntime(PlainRuntime):
         super().__init__(model, device, disparity_range, accurate)
         self.name = 'Numba and OpenVINO fp32' if accurate else 'Numba fp32'
         for name, stage in model.named_children():
-            setattr(model, name, TWINS.get(type(stage), CompiledStage)(stage))
-        self._images = Buffer(aligned), Buffer(aligned)
+            twin = None if accurate and name == 'convex_mix' else TWINS.get(name)
+            if twin or accurate:  # `fast` has no use for OpenVINO.
+                setattr(model, name, (twin or _PlannedStage)(stage))
+        self._set_size((0, 0))
 
     def estimate(self, left: np.ndarray, right: np.ndarray, threshold: float) -> list[np.ndarray]:
         """See `PlainRuntime`."""
@@ -58,26 +68,58 @@ class CpuRuntime(PlainRuntime):
 
     def __call__(self, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """See `PlainRuntime`."""
-        if self._model.convex_mix.size != left.shape[:2]:
-            self.reset()
-            self._model.convex_mix.size = left.shape[:2]
-        images = map(_prepare, (left, right), self._images)
-        maps, state = self._model(*images, self._state, *self._options)
-        # The twins' part of the state is in new arrays already.
-        self._state = tuple(
-            torch.from_numpy(s.numpy().copy()) if isinstance(s, Tensor) else s for s in state
-        )
+        if left.shape[:2] != self._size:
+            self._set_size(left.shape[:2])
+        images = [np.ascontiguousarray(to_grey(image)) for image in (left, right)]
+        maps, later = self._results(1, 2, *self._size), self._state is not None
+        if later not in self._plans:
+            made = self._record(later, [image.copy() for image in images])  # The two may be one.
+        else:
+            plan, recorded, made = self._plans[later]
+            swaps = list(zip(recorded, images, strict=True))
+            if not isinstance(made, Tensor):  # A kernel can write the result in its place.
+                swaps.append((made, maps))
+                made = None
+            plan(*swaps)
+        if made is not None:
+            maps[:] = np.asarray(made)[..., : self._size[0], : self._size[1]]
+        self._state = self._kept
         return maps[0, 0], maps[0, 1]
 
+    def capture(self, work: Callable[[], object]) -> Plan:
+        """Run stages, and return a plan that repeats them."""
+        plan = Plan()
+        with plan.recording(), self._scratch.serving():
+            work()
+        return plan
 
-def _prepare(image: np.ndarray, buffer: Buffer) -> np.ndarray:
-    grey = np.require(to_grey(image), requirements=('C', 'W'))
-    whole = buffer(*(side + 2 * _RIM for side in padded_size(*grey.shape)))
+    def _set_size(self, size: tuple[int, ...]) -> None:
+        self._plans: dict[bool, tuple[Plan, list[np.ndarray], Any]] = {}
+        self._scratch, self._results = Pool(), Pool(spares=2)
+        self._kept: Any = None
+        self.reset()
+        self._size = self._model.convex_mix.size = size
+
+    def _record(self, later: bool, images: list[np.ndarray]) -> Any:
+        """Run a pair through the model, keep that as a plan, and return the maps."""
+        plan = Plan()
+        with plan.recording(), self._scratch.serving():
+            maps, state = self._model(*map(_prepare, images), self._state, *self._options)
+            state = [np.asarray(each) for each in state]
+            self._kept = self._kept or tuple(map(np.empty_like, state))
+            for new, kept in zip(state, self._kept, strict=True):
+                activate(LINEAR, new, kept)
+        self._plans[later] = plan, images, maps
+        return maps
+
+
+def _prepare(grey: np.ndarray) -> np.ndarray:
+    whole = array(*(side + 2 * _RIM for side in padded_size(*grey.shape)))
     _pad(len(whole), grey, whole)
     return whole[None, None, _RIM:-_RIM, _RIM:-_RIM]
 
 
-@kernel
+@Kernel
 def _pad(y: int, grey: np.ndarray, whole: np.ndarray) -> None:
     height, width = grey.shape
     row = min(max(y - _RIM, 0), height - 1)

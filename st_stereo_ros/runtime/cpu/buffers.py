@@ -1,64 +1,60 @@
-"""Memory that serves frame after frame. Fresh pages cost more than the arithmetic in them."""
+"""Memory that is used over and over. Fresh pages cost more than the arithmetic in them."""
 
+import collections
+import contextlib
+import contextvars
 import math
 import weakref
-from collections import deque
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
-from torch import Tensor
+
+_serving: contextvars.ContextVar['Pool'] = contextvars.ContextVar('serving')
 
 
-def aligned(shape: tuple[int, ...]) -> np.ndarray:
+def aligned(*shape: int) -> np.ndarray:
     """Return float32 zeros that begin on a cache line, with one to spare on either side."""
     size = math.prod(shape)
     memory = np.zeros(size + 48, np.float32)
     return memory[16 + -memory.ctypes.data % 64 // 4 :][:size].reshape(shape)
 
 
-def features(shape: tuple[int, ...], deep: bool = False) -> np.ndarray:
-    """Return DxCxHxW zeros, channels last in memory, inside a rim that serves as padding.
+class Pool:
+    """Hands out `aligned` arrays, and takes their memory back once no view of it is left."""
+
+    def __init__(self, spares: int | None = None) -> None:
+        """`spares` limits how many unused arrays of a kind are kept."""
+        self._free: dict[tuple, collections.deque] = collections.defaultdict(
+            lambda: collections.deque(maxlen=spares)
+        )
+
+    def __call__(self, *shape: int, kind: object = None) -> np.ndarray:
+        """Return zeros, or what was last written to an array of this shape and kind."""
+        free = self._free[shape, kind]
+        memory = free.pop() if free else aligned(math.prod(shape)).data
+        flat = np.frombuffer(memory, np.float32)  # Every view has this as its base.
+        weakref.finalize(flat, free.append, memory).atexit = False
+        return flat.reshape(shape)
+
+    @contextlib.contextmanager
+    def serving(self) -> Iterator[None]:
+        """Be the source of this thread's `array` and `features`."""
+        token = _serving.set(self)
+        try:
+            yield
+        finally:
+            _serving.reset(token)
+
+
+def array(*shape: int, kind: object = None) -> np.ndarray:
+    """Return a contiguous array from the pool that is serving, or a new one."""
+    return _serving.get(Pool())(*shape, kind=kind)
+
+
+def features(depth: int, channels: int, height: int, width: int, deep: bool = False) -> np.ndarray:
+    """Return an array with its channels last in memory, in a rim of zeros that serves as padding.
 
     Only `deep` features have that rim along their depth too.
     """
-    depth, channels, height, width = shape
-    whole = aligned((depth + 2 * deep, height + 2, width + 2, channels))
+    whole = array(depth + 2 * deep, height + 2, width + 2, channels, kind=deep)
     return whole[deep : deep + depth, 1:-1, 1:-1].transpose(0, 3, 1, 2)
-
-
-class Buffer:
-    """Hands out the same memory for as long as the same shape is asked for."""
-
-    def __init__(self, make: Callable[[tuple[int, ...]], np.ndarray] = features) -> None:
-        self._make, self._array = make, np.empty(0)
-
-    def __call__(self, *shape: int) -> np.ndarray:
-        """Return an array of that shape, with what was last written to it."""
-        if shape != self._array.shape:
-            self._array = self._make(shape)
-        return self._array
-
-    def adopt(self, source: Any) -> np.ndarray:
-        """Return an array as it is, or a tensor's copy in this buffer."""
-        if isinstance(source, Tensor):
-            self(*source.shape)[:] = source.numpy()
-            return self._array
-        return source
-
-
-class Recycler:
-    """Hands out arrays to keep, and takes their memory back once no view of it is left."""
-
-    def __init__(self) -> None:
-        self._free: deque[bytearray] = deque(maxlen=2)
-
-    def __call__(self, *shape: int) -> np.ndarray:
-        """Return a float32 array that is not cleared."""
-        size = 4 * math.prod(shape)
-        memory = self._free.pop() if self._free else bytearray()
-        if len(memory) != size:
-            memory = bytearray(size)
-        flat = np.frombuffer(memory, np.float32)  # Every view has this as its base.
-        weakref.finalize(flat, self._free.append, memory)
-        return flat.reshape(shape)

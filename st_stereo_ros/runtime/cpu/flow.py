@@ -1,32 +1,45 @@
-"""Twins of `models.flow`. Between its convolutions, the tracker works on HxWxC arrays."""
+"""Twins of `models.flow`.
 
+The tracker works on HxWxC. An estimate has a vector for each cell: flow, and what is carried.
+"""
+
+import math
 from typing import Any
 
-import cv2
 import numpy as np
+import torch
 from torch import nn
 
-from st_stereo_ros.models import flow as reference
-from st_stereo_ros.models import layers
-from st_stereo_ros.runtime.cpu.buffers import Buffer
-from st_stereo_ros.runtime.cpu.convolution import LINEAR, RELU, Direct
-from st_stereo_ros.runtime.cpu.kernels import kernel
+from st_stereo_ros.models.flow import SEARCH_RADIUS, search_offsets
+from st_stereo_ros.runtime.cpu.buffers import aligned, array, features
+from st_stereo_ros.runtime.cpu.compiling import inline
+from st_stereo_ros.runtime.cpu.convolution import Direct
+from st_stereo_ros.runtime.cpu.kernels import Kernel
 from st_stereo_ros.runtime.cpu.matching import inverse_length
-from st_stereo_ros.runtime.cpu.vectors import LANES, full, load, store, total
+from st_stereo_ros.runtime.cpu.pointwise import LINEAR, RELU
+from st_stereo_ros.runtime.cpu.sampling import local_mean
+from st_stereo_ros.runtime.cpu.vectors import (
+    LANES,
+    Vector,
+    exp,
+    full,
+    lanes,
+    load,
+    maximum,
+    read,
+    squash,
+    store,
+    total,
+    where,
+)
 from st_stereo_ros.runtime.cpu.winograd import Winograd
 
-
-def local_mean(maps: np.ndarray) -> np.ndarray:
-    """Do what `layers.local_mean` does, for HxWxC."""
-    sums, counts = (
-        cv2.blur(each, (3, 3), borderType=cv2.BORDER_CONSTANT)
-        for each in (maps, np.ones_like(maps))
-    )
-    return sums / counts
+_SEARCHED = (2 * SEARCH_RADIUS + 1) ** 2
+_PADDED = _SEARCHED + -_SEARCHED % LANES
 
 
 def _cells(features: np.ndarray) -> np.ndarray:
-    return features.transpose(0, 2, 3, 1)
+    return features[0].transpose(1, 2, 0)
 
 
 class FlowPyramid(nn.Module):
@@ -37,42 +50,22 @@ class FlowPyramid(nn.Module):
         self._shrink = [Direct(layer) for layer in model.shrink]
         self._describe = [Winograd(layer, LINEAR) for layer in model.describe]
 
-    def forward(self, features: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Return new arrays, with their channels last in memory."""
+    def forward(self, source: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Return the levels, with their channels last in memory."""
         levels = []
         for shrink, describe in zip(self._shrink, self._describe, strict=True):
-            features = shrink(features)
-            cells = _cells(describe(features))
-            unit = np.empty(cells.shape, np.float32)
-            _normalise(cells.shape[1], cells, unit)
-            levels.append(unit.transpose(0, 3, 1, 2))
+            source = shrink(source)
+            levels.append(describe(source))
+            _normalise(source.shape[2], _cells(levels[-1])[None])
         return tuple(levels)
 
 
-@kernel
-def _normalise(y: int, cells: np.ndarray, unit: np.ndarray) -> None:
+@Kernel
+def _normalise(y: int, cells: np.ndarray) -> None:
     for x in range(cells.shape[2]):
         scale = inverse_length(cells, 0, y, x)
         for c in range(0, cells.shape[3], LANES):
-            store(unit, (0, y, x, c), scale * load(cells, (0, y, x, c)))
-
-
-class _Block:
-    """Correlates two frames' descriptors, and passes that and other cues through three layers."""
-
-    def __init__(self, block: Any, radius: int) -> None:
-        self._layers = [Winograd(block[i], RELU if i < 4 else LINEAR) for i in (0, 2, 4)]
-        self._radius, self._inputs, self._outputs = radius, Buffer(), block[4].out_channels
-        self._channels = block[0].in_channels + -block[0].in_channels % LANES
-
-    def __call__(self, first: np.ndarray, second: np.ndarray, cues: np.ndarray) -> tuple:
-        features = self._inputs(1, self._channels, *first.shape[:2])
-        inputs, count = _cells(features)[0], (2 * self._radius + 1) ** 2
-        _compare(len(first), first, second, self._radius, inputs)
-        inputs[..., count : count + cues.shape[2]] = cues
-        for layer in self._layers:
-            features = layer(features)
-        return inputs[..., :count], _cells(features)[0, ..., : self._outputs]
+            store(cells, (0, y, x, c), scale * load(cells, (0, y, x, c)))
 
 
 class FlowDecoder(nn.Module):
@@ -80,35 +73,103 @@ class FlowDecoder(nn.Module):
 
     def __init__(self, model: Any) -> None:
         super().__init__()
-        self._search = _Block(model.search, reference.SEARCH_RADIUS)
-        self._levels = [_Block(block, 1) for block in model.levels]
-        self._offsets = reference.search_offsets(model.search[0].weight).flatten(1).numpy()
+        self._search, *self._levels = (
+            [Winograd(block[i], RELU if i < 4 else LINEAR) for i in (0, 2, 4)]
+            for block in (model.search, *model.levels)
+        )
+        self._offsets = aligned(2, _PADDED)
+        self._offsets[:, :_SEARCHED] = search_offsets(torch.empty(0)).flatten(1)
 
     def forward(self, *pyramids: np.ndarray) -> tuple[np.ndarray]:
         """Return the finest estimate alone."""
-        cells = [_cells(level)[0] for level in pyramids]
-        first, second, count = cells[:3], cells[3:], self._offsets.shape[1]
-        scores, output = self._search(first[2], second[2], first[2][..., :0])
-        logits, carried = 1.5 * (output[..., :count] + 2 * scores), output[..., count:]
-        shares = np.exp(logits - logits.max(2, keepdims=True))
-        flow = np.einsum('yxk,ck->yxc', shares, self._offsets) / shares.sum(2, keepdims=True)
+        cells = [_cells(level) for level in pyramids]
+        (height, width, _), first, second = cells[2].shape, cells[:3], cells[3:]
+        inputs, estimate = features(1, _PADDED, height, width), array(height, width, LANES)
+        _compare(height, first[2], second[2], SEARCH_RADIUS, _cells(inputs))
+        _expect(height, _cells(inputs), _through(self._search, inputs), self._offsets, estimate)
         for level, block in zip((1, 0), self._levels, strict=True):
-            cell, size = 8 << level, first[level].shape[1::-1]
-            roughness = layers.squash(flow - local_mean(flow), cell / 4)
-            cues = cv2.resize(np.concatenate([roughness, carried], 2), size)
-            flow, warped = cv2.resize(flow, size), np.empty_like(second[level])
-            _warp(len(flow), second[level], flow / cell, warped)
-            output = block(first[level], warped, cues)[1]
-            flow, carried = flow + output[..., :2].copy() * (cell / 2), output[..., 2:]
-        return (np.stack([flow[..., 0], flow[..., 1], carried[..., 0]])[None],)
+            (height, width, channels), cell = first[level].shape, 8 << level
+            coarse, cues = estimate, array(*estimate.shape)
+            _roughen(len(coarse), coarse, cell, cues)
+            inputs, estimate = features(1, 2 * LANES, height, width), array(height, width, LANES)
+            warped = array(height, width, channels)
+            _descend(height, coarse, cues, second[level], cell, estimate, _cells(inputs), warped)
+            _compare(height, first[level], warped, 1, _cells(inputs))
+            _correct(height, _through(block, inputs), cell, estimate)
+        return (estimate.transpose(2, 0, 1)[None, :3],)
 
 
-@kernel
-def _warp(y: int, cells: np.ndarray, flow: np.ndarray, warped: np.ndarray) -> None:
-    """Do what `layers.warp` does, for 16 channels."""
+def _through(layers: list[Winograd], source: np.ndarray) -> np.ndarray:
+    for layer in layers:
+        source = layer(source)
+    return _cells(source)
+
+
+@Kernel
+def _compare(
+    y: int, first: np.ndarray, second: np.ndarray, radius: int, scores: np.ndarray
+) -> None:
+    """Fill in three times `local_correlation` of 16 channels."""
+    height, width, _ = first.shape
+    for x in range(width):
+        low, high, k = 3 * load(first, (y, x, 0)), 3 * load(first, (y, x, LANES)), np.uint64(0)
+        for row in range(y - radius, y + radius + 1):
+            for column in range(x - radius, x + radius + 1):
+                products = full(0)
+                if 0 <= row < height and 0 <= column < width:
+                    products = low * load(second, (row, column, 0))
+                    products += high * load(second, (row, column, LANES))
+                scores[y, x, k] = total(products)
+                k += np.uint64(1)
+
+
+@Kernel
+def _expect(
+    y: int, scores: np.ndarray, output: np.ndarray, offsets: np.ndarray, estimate: np.ndarray
+) -> None:
+    """Make the first estimate from the search."""
+    for x in range(scores.shape[1]):
+        top, mass, across, down = full(-math.inf), full(0), full(0), full(0)
+        for k in range(_SEARCHED):
+            top = maximum(read(output, (y, x, k)) + 2 * read(scores, (y, x, k)), top)
+        for k in range(0, _SEARCHED, LANES):
+            logits = 1.5 * (load(output, (y, x, k)) + 2 * load(scores, (y, x, k)) - top)
+            share = where(lanes() + k < _SEARCHED, exp(logits, -80, 0), 0)
+            mass += share
+            across, down = (
+                across + share * load(offsets, (0, k)),
+                down + share * load(offsets, (1, k)),
+            )
+        flow = where(lanes() < 1, total(across), total(down)) / total(mass)
+        store(estimate, (y, x, 0), where(lanes() < 2, flow, load(output, (y, x, _SEARCHED - 2))))
+
+
+@Kernel
+def _roughen(y: int, estimate: np.ndarray, cell: int, cues: np.ndarray) -> None:
+    """Copy an estimate, with roughness in the place of flow."""
+    for x in range(estimate.shape[1]):
+        own = load(estimate, (y, x, 0))
+        roughness = squash(own - local_mean(estimate, y, x), cell / 4)
+        store(cues, (y, x, 0), where(lanes() < 2, roughness, own))
+
+
+@Kernel
+def _descend(
+    y: int,
+    coarse: np.ndarray,
+    cues: np.ndarray,
+    cells: np.ndarray,
+    cell: int,
+    estimate: np.ndarray,
+    inputs: np.ndarray,
+    warped: np.ndarray,
+) -> None:
+    """Enlarge an estimate and its cues, and do what `layers.warp` does to 16 channels."""
     height, width, _ = cells.shape
     for x in range(width):
-        u, v = x + flow[y, x, 0], y + flow[y, x, 1]
+        store(estimate, (y, x, 0), _doubled(coarse, y, x, 0))
+        store(inputs, (y, x, LANES), _doubled(cues, y, x, -1))  # After the ninth score.
+        u, v = x + estimate[y, x, 0] / cell, y + estimate[y, x, 1] / cell
         low = high = full(0)
         if -1 < u < width and -1 < v < height:
             left, top = int(u + 1) - 1, int(v + 1) - 1
@@ -121,18 +182,20 @@ def _warp(y: int, cells: np.ndarray, flow: np.ndarray, warped: np.ndarray) -> No
         store(warped, (y, x, LANES), high)
 
 
-@kernel
-def _compare(
-    y: int, first: np.ndarray, second: np.ndarray, radius: int, scores: np.ndarray
-) -> None:
-    """Fill in three times `local_correlation` of 16 channels. Scores past the edge stay zero."""
-    height, width, _ = first.shape
-    for x in range(width):
-        low, high = 3 * load(first, (y, x, 0)), 3 * load(first, (y, x, LANES))
-        for row in range(max(y - radius, 0), min(y + radius + 1, height)):
-            for column in range(max(x - radius, 0), min(x + radius + 1, width)):
-                k = (row - y + radius) * (2 * radius + 1) + column - x + radius
-                scores[y, x, k] = total(
-                    low * load(second, (row, column, 0))
-                    + high * load(second, (row, column, LANES))
-                )
+@inline
+def _doubled(cells: np.ndarray, y: int, x: int, channel: int) -> Vector:
+    """Return a vector of `layers.enlarge`."""
+    height, width, _ = cells.shape
+    row = min(max((y >> 1) + 2 * (y & 1) - 1, 0), height - 1)
+    column = min(max((x >> 1) + 2 * (x & 1) - 1, 0), width - 1)
+    beside = load(cells, (row, x >> 1, channel)) + load(cells, (y >> 1, column, channel))
+    own, far = load(cells, (y >> 1, x >> 1, channel)), load(cells, (row, column, channel))
+    return (9 * own + 3 * beside + far) / 16
+
+
+@Kernel
+def _correct(y: int, output: np.ndarray, cell: int, estimate: np.ndarray) -> None:
+    for x in range(estimate.shape[1]):
+        found = load(output, (y, x, 0))
+        flow = load(estimate, (y, x, 0)) + found * (cell / 2)
+        store(estimate, (y, x, 0), where(lanes() < 2, flow, found))

@@ -2,21 +2,20 @@
 
 from typing import Any
 
-import cv2
 import numpy as np
 from torch import nn
 
-from st_stereo_ros.models import fusion
-from st_stereo_ros.models.fusion import CUES, LOOKS
+from st_stereo_ros.models.fusion import CUES, LOOKS, SAME_SCENE
 from st_stereo_ros.models.rigid import UNIT
 from st_stereo_ros.runtime.cpu import rigid
-from st_stereo_ros.runtime.cpu.buffers import Buffer, aligned
-from st_stereo_ros.runtime.cpu.convolution import LINEAR, SIGMOID, SQUASH, Direct, activate
-from st_stereo_ros.runtime.cpu.flow import local_mean
-from st_stereo_ros.runtime.cpu.kernels import inline, kernel
-from st_stereo_ros.runtime.cpu.readout import blend
+from st_stereo_ros.runtime.cpu.buffers import array
+from st_stereo_ros.runtime.cpu.compiling import inline
+from st_stereo_ros.runtime.cpu.convolution import Direct
+from st_stereo_ros.runtime.cpu.kernels import Kernel
+from st_stereo_ros.runtime.cpu.pointwise import LINEAR
+from st_stereo_ros.runtime.cpu.readout import Choice
 from st_stereo_ros.runtime.cpu.rigid import CONFIDENCE, DISPARITY, FIRST_LOOK, TONE
-from st_stereo_ros.runtime.cpu.sampling import corners, enlarge, sample
+from st_stereo_ros.runtime.cpu.sampling import corners, enlarge, local_mean, sample
 from st_stereo_ros.runtime.cpu.vectors import (
     LANES,
     Vector,
@@ -28,56 +27,15 @@ from st_stereo_ros.runtime.cpu.vectors import (
     maximum,
     minimum,
     read,
+    sigmoid,
     squash,
     store,
+    total,
     where,
 )
 from st_stereo_ros.runtime.cpu.winograd import Winograd
 
-_TAPS, _TONE_SCALE = np.array(fusion.Tone.TAPS, np.float32), fusion.Tone.SCALE
 _VARIANCE = TONE  # What is recalled has the variance of disparity in the place of tone.
-
-
-class Looks(nn.Module):
-    """See `models.fusion.Looks`."""
-
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self._layer = Direct(model, LINEAR)
-
-    def forward(self, context: np.ndarray, tone: np.ndarray) -> np.ndarray:
-        """Return a new array."""
-        looks = np.empty((1, LOOKS + 1, *tone.shape[2:]), np.float32)
-        return np.concatenate([self._layer(context)[:, :LOOKS], tone], 1, out=looks)
-
-
-class Tone(nn.Module):
-    """See `models.fusion.Tone`."""
-
-    def __init__(self, _: nn.Module) -> None:
-        super().__init__()
-
-    def forward(self, image: np.ndarray) -> np.ndarray:
-        """Return the local contrast."""
-        grey = np.empty((image.shape[2] // 4, image.shape[3] // 4), np.float32)
-        _shrink(len(grey), image, grey)
-        grey -= cv2.blur(grey, (fusion.Tone.WINDOW,) * 2, borderType=cv2.BORDER_REPLICATE)
-        return activate(SQUASH, grey, grey)[None, None]
-
-
-@kernel
-def _shrink(y: int, image: np.ndarray, grey: np.ndarray) -> None:
-    line = np.empty(image.shape[3] + LANES, np.float32)
-    for x in range(0, len(line), LANES):
-        sums = full(0)
-        for row in range(len(_TAPS)):
-            sums += _TAPS[row] * load(image, (0, 0, 4 * y - 2 + row, x - 4))
-        store(line, x, sums * (1 / _TONE_SCALE))
-    for x in range(0, grey.shape[1], LANES):
-        sums = full(0)
-        for column in range(len(_TAPS)):
-            sums += _TAPS[column] * gather(line, 4 * x + 2 + column, 4 * lanes())
-        store(grey, (y, x), sums)
 
 
 class Warper(nn.Module):
@@ -85,48 +43,89 @@ class Warper(nn.Module):
 
     def __init__(self, _: nn.Module) -> None:
         super().__init__()
-        self._memory, self._recalled, self._cues = (Buffer(aligned) for _ in range(3))
 
     def forward(self, *inputs: Any) -> tuple[np.ndarray, np.ndarray]:
         """Return the hypotheses and the cues."""
         flow, present, certainty, looks, *old = (np.asarray(each)[0] for each in inputs)
         _, height, width = present.shape
-        memory = self._memory(TONE + 3, height, width)
-        np.concatenate(old, out=memory[: TONE + 1])
-        for slope, (x, y) in zip(memory[TONE + 1 :], ((1, 0), (0, 1)), strict=True):
-            cv2.Sobel(memory[TONE], -1, x, y, slope, 1, borderType=cv2.BORDER_REPLICATE)
-        flow, confidence = enlarge(flow, 2), activate(SIGMOID, certainty[0])
-        for logits in flow[2], memory[CONFIDENCE]:
-            activate(SIGMOID, logits, logits)
-        by_motion, by_flow = recalled = self._recalled(2, _VARIANCE + 1, height, width)
+        memory, flow = array(TONE + 3, height, width), enlarge(flow, 2)
+        _remember(height, *old, memory)
+        by_motion, by_flow = recalled = array(2, _VARIANCE + 1, height, width)
         _recall(height, memory, flow, by_flow)
-        trust = confidence * by_flow[CONFIDENCE] * flow[2] / (1 + by_flow[_VARIANCE])
+        trust, confidence = weights = array(2, height, width)
+        _weigh(height, certainty, by_flow, flow, weights)
 
-        motion, alike = rigid.find_motion(
+        motion = rigid.find_motion(
             memory, present[0], *flow[:2], by_flow[DISPARITY], trust, looks[LOOKS], confidence
         )
-        rigid_flow, hypotheses = np.empty((2, 3, height, width), np.float32)
+        rigid_flow, hypotheses = array(2, 3, height, width)
         _predict(height, motion, present, by_flow, rigid_flow, hypotheses)
         _recall(height, memory, rigid_flow, by_motion)
-        hypotheses[2] += _shared_change(present[0] - hypotheses[2], trust)
-        cues, follows = self._cues(CUES, height, width), bool(alike > fusion.SAME_SCENE)
+        sums, change = array(height // 4, width // 4, LANES), array(1, height // 4, width // 4)
+        _sum_changes(len(sums), hypotheses, trust, sums)
+        _share_change(len(sums), sums, change)
+        change, cues = enlarge(change, 4)[0], array(CUES, height, width)
         _describe(
-            height, motion, follows, flow, rigid_flow, certainty, looks, recalled, hypotheses, cues
+            height, motion, change, flow, rigid_flow, certainty, looks, recalled, hypotheses, cues
         )
         return hypotheses[None], cues[None]
 
 
-def _shared_change(change: np.ndarray, trust: np.ndarray) -> np.ndarray:
-    trust = trust / (1 + change * change / 9)
-    size = change.shape[1] // 4, len(change) // 4
-    means = [
-        cv2.resize(each, size, interpolation=cv2.INTER_AREA) for each in (change * trust, trust)
-    ]
-    sums = local_mean(cv2.merge(means))
-    return cv2.resize(sums[..., 0] / (sums[..., 1] + 1e-3), change.shape[::-1])
+@Kernel
+def _remember(
+    y: int, disparity: np.ndarray, certainty: np.ndarray, looks: np.ndarray, memory: np.ndarray
+) -> None:
+    _, height, width = memory.shape
+    above, below = max(y - 1, 0), min(y + 1, height - 1)
+    for x in range(0, width, LANES):
+        store(memory, (DISPARITY, y, x), load(disparity, (0, y, x)))
+        store(memory, (CONFIDENCE, y, x), sigmoid(load(certainty, (0, y, x))))
+        for c in range(LOOKS + 1):
+            store(memory, (FIRST_LOOK + c, y, x), load(looks, (c, y, x)))
+        before = gather(looks, (LOOKS, y, 0), maximum(lanes() + x - 1, 0))
+        after = gather(looks, (LOOKS, y, 0), minimum(lanes() + x + 1, width - 1))
+        store(memory, (TONE + 1, y, x), after - before)
+        down = load(looks, (LOOKS, below, x)) - load(looks, (LOOKS, above, x))
+        store(memory, (TONE + 2, y, x), down)
 
 
-@kernel
+@Kernel
+def _weigh(
+    y: int, certainty: np.ndarray, by_flow: np.ndarray, flow: np.ndarray, weights: np.ndarray
+) -> None:
+    """Turn the flow's logit into a probability, and fill in trust and confidence."""
+    for x in range(0, flow.shape[2], LANES):
+        confidence = sigmoid(load(certainty, (0, y, x)))
+        reliability = sigmoid(load(flow, (2, y, x)))
+        trust = confidence * load(by_flow, (CONFIDENCE, y, x)) * reliability
+        store(flow, (2, y, x), reliability)
+        store(weights, (0, y, x), trust / (1 + load(by_flow, (_VARIANCE, y, x))))
+        store(weights, (1, y, x), confidence)
+
+
+@Kernel
+def _sum_changes(y: int, hypotheses: np.ndarray, trust: np.ndarray, sums: np.ndarray) -> None:
+    """Give each 4x4 cells a vector: their mean weighted change, then their mean weight."""
+    for x in range(0, trust.shape[1], LANES):
+        moment = mass = full(0)
+        for row in range(4 * y, 4 * y + 4):
+            change = load(hypotheses, (0, row, x)) - load(hypotheses, (2, row, x))
+            weight = load(trust, (row, x)) / (16 + change * change * (16 / 9))
+            moment, mass = moment + weight * change, mass + weight
+        for half in range(2):
+            own = abs(lanes() - 4 * half - 1.5) < 2
+            both = where(lanes() < 1, total(own * moment), total(own * mass))
+            store(sums, (y, x // 4 + half, 0), both)
+
+
+@Kernel
+def _share_change(y: int, sums: np.ndarray, change: np.ndarray) -> None:
+    for x in range(sums.shape[1]):
+        mean = local_mean(sums, y, x)
+        change[0, y, x] = total(mean * (lanes() < 1)) / (total(mean * (lanes() > 6)) + 1e-3)
+
+
+@Kernel
 def _recall(y: int, memory: np.ndarray, flow: np.ndarray, recalled: np.ndarray) -> None:
     _, height, width = memory.shape
     for x in range(0, width, LANES):
@@ -157,7 +156,7 @@ def _undo_depth_change(motion: np.ndarray, u: Vector, v: Vector, before: Vector)
     return before * turn / maximum(1 - read(motion, (2, 2)) * before / UNIT, 0.1)
 
 
-@kernel
+@Kernel
 def _predict(
     y: int,
     motion: np.ndarray,
@@ -180,11 +179,11 @@ def _predict(
         )
 
 
-@kernel
+@Kernel
 def _describe(
     y: int,
     motion: np.ndarray,
-    follows: bool,
+    change: np.ndarray,
     flow: np.ndarray,
     rigid_flow: np.ndarray,
     certainty: np.ndarray,
@@ -194,10 +193,12 @@ def _describe(
     cues: np.ndarray,
 ) -> None:
     """Finish the hypotheses, and fill in the cues."""
+    follows = motion[3, 0] > SAME_SCENE
     for x in range(0, flow.shape[2], LANES):
         (u, v), disparity = _place(flow, y, x), load(hypotheses, (0, y, x))
         before = load(recalled, (0, DISPARITY, y, x))
         store(hypotheses, (1, y, x), _undo_depth_change(motion, u, v, before))
+        store(hypotheses, (2, y, x), load(hypotheses, (2, y, x)) + load(change, (y, x)))
         disagreement = abs(load(rigid_flow, (0, y, x)) - load(flow, (0, y, x)))
         disagreement += abs(load(rigid_flow, (1, y, x)) - load(flow, (1, y, x)))
         store(cues, (0, y, x), squash(disagreement, 4))
@@ -228,7 +229,7 @@ class Selector(nn.Module):
         self._cues = Direct(model.enter, LINEAR, weight=cues)
         self._scores = Direct(model.enter, weight=scores, bias=None)
         self._mix = [Winograd(mix, residual=True) for mix in (model.mix, *model.more)]
-        self._head = Direct(model.head, LINEAR)
+        self._choice = Choice(model.head, 3, reach=4)
 
     def forward(
         self,
@@ -243,5 +244,4 @@ class Selector(nn.Module):
         self._scores(scores, self._cues(cues, mixed, target=mixed), target=mixed)
         for mix in self._mix:
             mixed = mix(mixed)
-        disparity, change = blend(hypotheses, self._head(mixed), 4, corrects=False)
-        return disparity, np.asarray(certainty) + np.minimum(change, 0), None
+        return *self._choice(hypotheses, mixed, np.asarray(certainty)), None

@@ -1,71 +1,122 @@
-"""Compiles kernels, and shares their tasks among the cores.
-
-A `prange` in each kernel would more than double its time to compile, so one loop serves all.
-"""
+"""Kernels, and plans that call them again without Python, as a CUDA graph does on a GPU."""
 
 import contextlib
+import contextvars
 import functools
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from types import FunctionType
 from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba import extending, types
-from numba.core import cgutils
+from numba import types
 
-from st_stereo_ros import jit
-from st_stereo_ros.beside import beside
-from st_stereo_ros.runtime.cache import code_digest
-from st_stereo_ros.runtime.compiled import load_threads
+from st_stereo_ros.beside import CORES
+from st_stereo_ros.runtime.cpu import sharing
+from st_stereo_ros.runtime.cpu.compiling import compile_for
 
-# Other fast maths would let a NaN through a clamp, and into an address.
-_OPTIONS = {'fastmath': {'contract'}, 'error_model': 'numpy'}
-_THREADS = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
-_CODE = code_digest().hex()[:8]  # Of the sources as they were imported.
-_WORD, _WORDS = cgutils.intp_t, [types.intp] * 4
-_TASK = ir.FunctionType(ir.VoidType(), [_WORD, _WORD])
-_rehearsals: list[dict[Callable, tuple]] = []
-
-# For the functions that kernels call: those that emit their own code, and those in Python.
-intrinsic: Callable[[Callable], Any] = extending.intrinsic
-inline: Callable[[Callable], Any] = extending.register_jitable(
-    forceinline=True, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS
-)
+_recording: contextvars.ContextVar['Plan'] = contextvars.ContextVar('recording')
+_rehearsals: list[dict['Kernel', tuple]] = []
 
 
-def kernel(function: Callable[..., None]) -> Callable[..., None]:
-    """Turn `function(task, *arguments)` into a call of `(count, *arguments)` that does all tasks.
+class Kernel:
+    """Turns `function(task, *arguments)` into a call of `(count, *arguments)` for all tasks.
 
-    It is compiled once, at its first call, for arrays of any strides.
+    Arguments are integers and arrays of any strides. Their types at the first call are final.
     """
-    compiled: list[Any] = []
 
-    def prepare(arguments: tuple) -> None:
-        kinds = [
-            kind.copy(layout='A') if isinstance(kind, types.Array) else kind
-            for kind in map(numba.typeof, arguments)
-        ]
-        name, share = function.__name__, _sharer()
-        launch = _compile(_launch, f'launch{name}', [*_WORDS, types.Tuple(kinds)], _nrt=False)
-        body = _compile(function, name, [types.intp, *kinds], no_cpython_wrapper=True)
-        compiled[:] = launch, share, _address(body), body
+    def __init__(self, function: Callable[..., None]) -> None:
+        self._function = function
+        self._compiled: tuple = ()
 
-    @functools.wraps(function)
-    def call(count: int, *arguments: Any) -> None:
-        if not compiled:
-            if _rehearsals:
-                _rehearsals[0].setdefault(prepare, arguments)
-                return
-            prepare(arguments)
-        if compiled[0](compiled[1], compiled[2], count, _THREADS, arguments):
-            raise MemoryError(f'no memory for the kernel {function.__name__}')
+    def __call__(self, count: int, *arguments: Any) -> None:
+        """Do the tasks, and add them to the plan that is being recorded."""
+        kinds = tuple((a.dtype, a.ndim) if isinstance(a, np.ndarray) else None for a in arguments)
+        if _rehearsals:
+            _rehearsals[0][self] = kinds
+            return
+        row = [self.address(kinds), count]
+        for each in arguments:
+            if isinstance(each, np.ndarray):  # As Numba passes one, here without its owners.
+                row += 0, 0, each.size, each.itemsize, each.ctypes.data, *each.shape, *each.strides
+            else:
+                row.append(each)
+        table = np.zeros((1, sharing.WORDS), np.intp)
+        table[0, : len(row)] = row
+        sharing.run(table)
+        if plan := _recording.get(None):
+            plan.add(table, [_owner(each) for each in arguments])
 
-    return call
+    def address(self, kinds: tuple) -> int:
+        """Return where the function begins, compiling it if need be."""
+        if not self._compiled:
+            _compile_the_rest_beside()
+            signature = (
+                types.Array(numba.from_dtype(kind[0]), kind[1], 'A') if kind else types.intp
+                for kind in (None, *kinds)
+            )
+            compiled = compile_for(self._function, tuple(signature), no_cpython_wrapper=True)
+            (code,) = compiled.overloads.values()
+            start = code.library.get_pointer_to_function(code.fndesc.llvm_func_name)
+            self._compiled = self._compiled or (kinds, start, compiled)
+        assert kinds == self._compiled[0], f'{self._function.__name__} got other types'
+        return self._compiled[1]
+
+
+def _owner(array: Any) -> Any:
+    """Return what keeps an array's memory valid, without keeping it from being recycled."""
+    while isinstance(array, np.ndarray) and array.base is not None:
+        array = array.base
+    return array
+
+
+class Plan:
+    """Repeats the kernel calls of a block, on the same memory.
+
+    The block must do all its work in kernels or through `each_time`.
+    """
+
+    def __init__(self) -> None:
+        self._steps: list[Any] = []
+        self._owners: list[Any] = []
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        """Note the calls of this thread, while they run."""
+        token = _recording.set(self)
+        try:
+            yield
+        finally:
+            _recording.reset(token)
+
+    def add(self, step: np.ndarray | Callable[[], object], owners: Sequence = ()) -> None:
+        """Append rows for `sharing.run` or a function, and keep the memory that they use."""
+        self._owners += owners
+        if self._steps and not callable(step) and not callable(self._steps[-1]):
+            step = np.vstack([self._steps.pop(), step])
+        self._steps.append(step)
+
+    def __call__(self, *swaps: tuple[np.ndarray, np.ndarray]) -> None:
+        """Do it all again. In each swap, kernels get the second array in place of the first."""
+        assert all((a.shape, a.strides) == (b.shape, b.strides) for a, b in swaps)
+        for step in self._steps:
+            if callable(step):
+                step()
+                continue
+            table = step.copy()
+            for recorded, instead in swaps:
+                table[step == recorded.ctypes.data] = instead.ctypes.data
+            sharing.run(table)
+
+
+def each_time(function: Callable, *arguments: Any) -> Any:
+    """Call a function now, and whenever the plan that is being recorded runs."""
+    if plan := _recording.get(None):
+        plan.add(functools.partial(function, *arguments))
+    return function(*arguments)
 
 
 @contextlib.contextmanager
@@ -73,100 +124,15 @@ def rehearsal() -> Iterator[None]:
     """Note the kernels that a block calls, without running them; then compile them backwards."""
     _rehearsals.append({})
     yield
-    for prepare, arguments in reversed(_rehearsals[0].items()):
-        prepare(arguments)
-
-
-def _compile(function: Callable, name: str, signature: list, **options: Any) -> Any:
-    # Numba's cache goes by this name, and itself notices changes to the function's own file alone.
-    named = FunctionType(function.__code__, function.__globals__)
-    named.__qualname__ = f'{name}_{_CODE}'
-    compiled = jit.kernel(**_OPTIONS, **options)(named)
-    with contextlib.suppress(OSError):  # A full disk costs only the cache.
-        compiled.compile(tuple(signature))
-    compiled.disable_compile()
-    return compiled
-
-
-def _address(compiled: Any) -> int:
-    (result,) = compiled.overloads.values()
-    return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+    for each, kinds in reversed(_rehearsals[0].items()):
+        each.address(kinds)
 
 
 @functools.cache
-def _sharer() -> int:
-    load_threads()
-    compiled = _compile(_share, 'share', _WORDS, parallel=True, no_cpython_wrapper=True)
-    cold = compiled.stats.cache_misses and compiled.stats.cache_path and not _rehearsals
-    if cold and _THREADS > 1 and Path(sys.executable).name.startswith('python'):
-        command, root = [sys.executable, '-m', __package__], Path(__file__).parents[3]
-        beside(functools.partial(subprocess.run, command, cwd=root, capture_output=True))
-    return _address(compiled)
-
-
-def _share(task: int, pack: int, count: int, threads: int) -> None:
-    taken = np.empty(8 * threads, np.intp)  # A cache line for each.
-    for part in range(threads):
-        taken[8 * part] = part * count // threads
-    for own in numba.prange(threads):
-        # A thread does its own part, and then helps with the others: a core may have other work.
-        for step in range(threads):
-            other = (np.intp(own) + step) % threads
-            for _ in range(count):
-                index = _take(taken, 8 * other)
-                if index >= (other + 1) * count // threads:
-                    break
-                _do(task, pack, index)
-
-
-def _launch(share: int, body: int, count: int, threads: int, arguments: tuple) -> bool:
-    return _hand_over(share, body, count, threads, arguments)
-
-
-@intrinsic
-def _take(_: Any, counters: Any, index: Any) -> Any:
-    """Return a counter and raise it, in one step."""
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        first = context.make_array(counters)(context, builder, values[0]).data
-        return builder.atomic_rmw('add', builder.gep(first, values[1:]), _WORD(1), 'monotonic')
-
-    return types.intp(counters, types.intp), emit
-
-
-@intrinsic
-def _do(_: Any, task: Any, pack: Any, index: Any) -> Any:
-    def emit(_: Any, builder: Any, __: Any, values: Any) -> None:
-        builder.call(builder.inttoptr(values[0], _TASK.as_pointer()), values[1:])
-
-    return types.void(*_WORDS[:3]), emit
-
-
-@intrinsic
-def _hand_over(_: Any, share: Any, body: Any, count: Any, threads: Any, arguments: Any) -> Any:
-    """Call `share` with a task that unpacks the arguments for `body`. True means failure."""
-
-    def emit(context: Any, outer: Any, _: Any, values: Any) -> Any:
-        def call(builder: Any, pack: Any, address: Any, kinds: list, given: list) -> None:
-            kind = context.call_conv.get_function_type(types.none, kinds)
-            function = builder.inttoptr(address, kind.as_pointer())
-            status = context.call_conv.call_function(builder, function, types.none, kinds, given)
-            with builder.if_then(status[0].is_error, likely=False):
-                builder.store(_WORD(1), cgutils.gep_inbounds(builder, pack, 0, 0))
-
-        share, body, count, threads, packed = values
-        pack = cgutils.alloca_once_value(
-            outer, cgutils.pack_struct(outer, [_WORD(0), body, packed])
-        )
-        task = ir.Function(outer.module, _TASK, 'task')
-        task.linkage, inner = 'internal', ir.IRBuilder(task.append_basic_block())
-        own = inner.inttoptr(task.args[0], pack.type)
-        _, body, packed = cgutils.unpack_tuple(inner, inner.load(own), 3)
-        given = [task.args[1], *cgutils.unpack_tuple(inner, packed, len(arguments))]
-        call(inner, own, body, [types.intp, *arguments], given)
-        inner.ret_void()
-        addresses = [outer.ptrtoint(each, _WORD) for each in (task, pack)]
-        call(outer, pack, share, _WORDS, [*addresses, count, threads])
-        return cgutils.is_not_null(outer, outer.extract_value(outer.load(pack), 0))
-
-    return types.boolean(share, body, count, threads, arguments), emit
+def _compile_the_rest_beside() -> None:
+    stats = sharing.worker().stats
+    cold = stats.cache_misses and stats.cache_path and not _rehearsals
+    if cold and CORES > 1 and Path(sys.executable).name.startswith('python'):
+        options = {'cwd': Path(__file__).parents[3], 'capture_output': True}
+        command = [sys.executable, '-m', __package__]
+        threading.Thread(target=subprocess.run, args=[command], kwargs=options).start()

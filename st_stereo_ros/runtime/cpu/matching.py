@@ -7,8 +7,9 @@ from torch import nn
 
 from st_stereo_ros.models.layers import FAINT
 from st_stereo_ros.models.matching import FIRST_DISPARITY, LEVEL_STEP, LEVELS_PER_BIN
-from st_stereo_ros.runtime.cpu.buffers import Buffer, aligned
-from st_stereo_ros.runtime.cpu.kernels import inline, kernel
+from st_stereo_ros.runtime.cpu.buffers import array, features
+from st_stereo_ros.runtime.cpu.compiling import inline
+from st_stereo_ros.runtime.cpu.kernels import Kernel
 from st_stereo_ros.runtime.cpu.vectors import (
     LANES,
     clamp,
@@ -33,13 +34,12 @@ class CostVolume(nn.Module):
 
     def __init__(self, _: nn.Module) -> None:
         super().__init__()
-        self._volume, self._pooled = Buffer(aligned), Buffer()
 
     def forward(self, left: Any, right: Any, levels: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the volume and its means."""
         groups, height, width = left.shape[:3]
-        volume = self._volume(groups, height, width, levels)
-        pooled = self._pooled(groups, levels, height // 2, width // 2)
+        volume = array(groups, height, width, levels)
+        pooled = features(groups, levels, height // 2, width // 2)
         left, right = np.asarray(left), np.asarray(right)
         assert left.strides[3] == left.itemsize, 'the channels must be last in memory'
         _correlate(groups * height // 2, left, right, volume, pooled)
@@ -56,7 +56,7 @@ def inverse_length(cells: np.ndarray, index: int, y: int, x: int) -> float:
     return np.float32(1) / np.sqrt(total(squares) + np.float32(FAINT))
 
 
-@kernel
+@Kernel
 def _correlate(
     task: int, left: np.ndarray, right: np.ndarray, volume: np.ndarray, pooled: np.ndarray
 ) -> None:
@@ -113,18 +113,18 @@ class LookUp(nn.Module):
 
     def __init__(self, _: nn.Module) -> None:
         super().__init__()
-        self._scores: dict[int, Buffer] = {}
 
     def forward(self, volume: np.ndarray, disparities: Any, radius: int) -> np.ndarray:
         """Return the scores, with their channels last in memory."""
         (count, height, width), taps = disparities.shape[1:], 2 * radius + 1
-        buffer = self._scores.setdefault(radius, Buffer())
-        scores = buffer(1, len(volume) * count * taps, height, width + 1)[..., :-1]
-        _look_up(height, volume, np.ascontiguousarray(disparities), taps, scores)
+        scores = array(1, height, width + 1, len(volume) * count * taps)[:, :, :-1]
+        scores, disparities = scores.transpose(0, 3, 1, 2), np.asarray(disparities)
+        assert disparities.strides[3] == disparities.itemsize, 'the channels must be apart'
+        _look_up(height, volume, disparities, taps, scores)
         return scores
 
 
-@kernel
+@Kernel
 def _look_up(
     y: int, volume: np.ndarray, disparities: np.ndarray, taps: int, scores: np.ndarray
 ) -> None:

@@ -8,14 +8,14 @@ from numba import types
 from numba.core import cgutils
 
 from st_stereo_ros.runtime.cpu.buffers import aligned
-from st_stereo_ros.runtime.cpu.kernels import intrinsic
-from st_stereo_ros.runtime.cpu.vectors import LANES, emit_choice, emit_repeated
+from st_stereo_ros.runtime.cpu.compiling import intrinsic
+from st_stereo_ros.runtime.cpu.vectors import LANES, emit_choice, emit_pair_sums, emit_repeated
 
 # For so many outputs at once, the cells whose sums fit in AVX2's registers.
 CELLS = {24: 4, 16: 6, 8: 6}
 # Eight outputs would wait for their inputs, so they take those two at a time, as sixteen sums.
 # In this order, adding the pairs up needs the cheapest of shuffles.
-_PAIRED, _FIRSTS = [0, 1, 4, 5, 2, 3, 6, 7], [0, 2, 8, 10, 4, 6, 12, 14]
+_PAIRED = [0, 1, 4, 5, 2, 3, 6, 7]
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
@@ -31,43 +31,62 @@ def pack(matrices: np.ndarray) -> np.ndarray:
         pairs = np.insert(filled, 1, 0, -2)[..., _PAIRED].reshape(*others, -1, 2, 8)
         filled = pairs.swapaxes(-1, -2).reshape(*others, -1, 8)
     blocks = filled.reshape(*filled.shape[:-1], -1, width).swapaxes(-2, -3)
-    packed = aligned(blocks.shape)
+    packed = aligned(*blocks.shape)
     packed[:] = blocks
     return packed
 
 
-@intrinsic
-def multiply(
-    _: Any, count: Any, source: Any, taps: Any, weights: Any, plus: Any, floor: Any, target: Any
-) -> Any:
-    """Set a line of `count` cells to `max(floor, plus + biases + inputs @ weights)`.
+def multiplier(*widths: int) -> Any:
+    """Return a `multiply` for blocks of these widths alone, which compiles sooner."""
 
-    `source` is the address of the first cell and the bytes to the next; a cell's inputs lie `taps`
-    bytes after it. `plus` and `target` have a third number, the bytes from eight outputs to the
-    next eight. `plus` may be the target, or zeros for none.
-    `weights` is the address, the number and the width of what `pack` made. For a width of eight,
-    every second tap must be the float after the one before it.
-    """
+    @intrinsic
+    def multiply(
+        _: Any,
+        count: Any,
+        source: Any,
+        taps: Any,
+        weights: Any,
+        plus: Any,
+        floor: Any,
+        target: Any,
+    ) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            count, source, taps, weights, plus, floor, target = values
+            taps = context.make_array(signature.args[2])(context, builder, taps)
+            first, blocks, width = cgutils.unpack_tuple(builder, weights)
+            lines = [cgutils.unpack_tuple(builder, line) for line in (source, plus, target)]
+            for known in widths:
+                cells = CELLS[known]
+                with (
+                    builder.if_then(builder.icmp_signed('==', width, width.type(known))),
+                    cgutils.for_range(builder, blocks) as block,
+                    cgutils.for_range_slice(
+                        builder, count.type(0), count, count.type(cells)
+                    ) as at,
+                ):
+                    last = builder.sub(count, count.type(1))
+                    group = [builder.add(at[0], count.type(cell)) for cell in range(cells)]
+                    # A short last group does its last cell again.
+                    group = [
+                        builder.select(builder.icmp_signed('<', c, last), c, last) for c in group
+                    ]
+                    _emit_group(builder, known, group, block.index, first, taps, floor, *lines)
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        count, source, taps, weights, plus, floor, target = values
-        taps = context.make_array(signature.args[2])(context, builder, taps)
-        first, blocks, width = cgutils.unpack_tuple(builder, weights)
-        lines = [cgutils.unpack_tuple(builder, line) for line in (source, plus, target)]
-        for known, cells in CELLS.items():
-            with (
-                builder.if_then(builder.icmp_signed('==', width, width.type(known))),
-                cgutils.for_range(builder, blocks) as block,
-                cgutils.for_range_slice(builder, count.type(0), count, count.type(cells)) as at,
-            ):
-                last = builder.sub(count, count.type(1))
-                group = [builder.add(at[0], count.type(cell)) for cell in range(cells)]
-                # A short last group does its last cell again.
-                group = [builder.select(builder.icmp_signed('<', c, last), c, last) for c in group]
-                _emit_group(builder, known, group, block.index, first, taps, floor, *lines)
+        two, three = types.UniTuple(types.intp, 2), types.UniTuple(types.intp, 3)
+        return types.void(types.intp, two, taps, three, three, types.float32, three), emit
 
-    two, three = types.UniTuple(types.intp, 2), types.UniTuple(types.intp, 3)
-    return types.void(types.intp, two, taps, three, three, types.float32, three), emit
+    return multiply
+
+
+multiply = multiplier(*CELLS)
+"""Set a line of `count` cells to `max(floor, plus + biases + inputs @ weights)`.
+
+`source` is the address of the first cell and the bytes to the next; a cell's inputs lie `taps`
+bytes after it. `plus` and `target` have a third number, the bytes from eight outputs to the
+next eight. `plus` may be the target, or zeros for none.
+`weights` is the address, the number and the width of what `pack` made. For a width of eight,
+every second tap must be the float after the one before it.
+"""
 
 
 def _emit_group(
@@ -115,10 +134,10 @@ def _emit_group(
             product = builder.fmul(builder.bitcast(value, _VECTOR), factor)
             builder.store(builder.fadd(builder.load(each), product), each)
     if paired:
-        masks = [ir.VectorType(cgutils.int32_t, LANES)([n + k for n in _FIRSTS]) for k in (0, 1)]
         for first, second in zip(sums[::2], sums[1::2], strict=True):
-            both = builder.load(first), builder.load(second)
-            builder.store(builder.fadd(*(builder.shuffle_vector(*both, m) for m in masks)), first)
+            builder.store(
+                emit_pair_sums(builder, builder.load(first), builder.load(second)), first
+            )
         sums = sums[::2]
 
     def outputs(line: list[Any]) -> Any:

@@ -1,43 +1,56 @@
 """Turns the networks' last features into disparity."""
 
 import math
+from typing import Any
 
 import numpy as np
+import torch
 
-from st_stereo_ros.models.stereo import BIN_WIDTH, FIRST_BIN, LOGITS
-from st_stereo_ros.runtime.cpu.kernels import kernel
-from st_stereo_ros.runtime.cpu.products import multiply
+from st_stereo_ros.models.stereo import BIN_WIDTH, FIRST_BIN
+from st_stereo_ros.runtime.cpu.buffers import array
+from st_stereo_ros.runtime.cpu.convolution import NOTHING, Direct
+from st_stereo_ros.runtime.cpu.kernels import Kernel
+from st_stereo_ros.runtime.cpu.pointwise import LINEAR
+from st_stereo_ros.runtime.cpu.products import multiplier
 from st_stereo_ros.runtime.cpu.vectors import (
     LANES,
     address,
+    clamp,
     exp,
-    floor,
     full,
     gather,
     lanes,
     load,
     maximum,
-    read,
+    minimum,
+    prefetch,
     store,
-    total,
+    totals,
     where,
 )
 
-
-def two_peaks(
-    coarse: np.ndarray, up: np.ndarray, fine: np.ndarray, score: np.ndarray
-) -> np.ndarray:
-    """Finish the hourglass a row at a time, and return `stereo.two_peaks` of it as 6xHxW.
-
-    `up` holds the packed phases of the layer that doubles `coarse`, to which the Dx8xHxW `fine`
-    is added. Two channels after the first are left for the caller to fill.
-    """
-    peaks = np.empty((6, *fine.shape[2:]), np.float32)
-    _two_peaks(fine.shape[2], coarse, 4 * np.arange(coarse.shape[1]), up, fine, score, peaks)
-    return peaks
+_multiply = multiplier(16)
 
 
-@kernel
+class Peaks:
+    """Finishes the hourglass a row at a time, and finds `stereo.two_peaks` of it."""
+
+    def __init__(self, up: Any, score: Any) -> None:
+        """`up` doubles the coarse volume, and `score` makes the logits."""
+        # Each two neighbours in a row are one cell with twice the channels.
+        pairs = up.weight.permute(2, 3, 4, 1, 0).flatten(2, 3).flatten(0, 1)[..., None, None]
+        self._up = np.stack([Direct(up, weight=p, bias=up.bias.repeat(2)).blocks for p in pairs])
+        self._score = score.weight.detach().flatten().numpy()
+
+    def __call__(self, coarse: np.ndarray, fine: np.ndarray) -> np.ndarray:
+        """Return 6xHxW: the four hypotheses, and the peaks' masses. `fine` is the skip."""
+        peaks, taps = array(6, *fine.shape[2:]), 4 * np.arange(coarse.shape[1])
+        _two_peaks(fine.shape[2], coarse, taps, self._up, fine, self._score, peaks)
+        _local_extremes(fine.shape[2], peaks)
+        return peaks
+
+
+@Kernel
 def _two_peaks(
     y: int,
     coarse: np.ndarray,
@@ -50,7 +63,7 @@ def _two_peaks(
     bins, _, _, width = fine.shape
     cells, line = np.empty(bins * width, np.float32), np.empty(width * LANES, np.float32)
     for d in range(bins):
-        multiply(
+        _multiply(
             width // 2,
             (address(coarse, (d >> 1, 0, y >> 1, 0)), coarse.strides[3]),
             taps,
@@ -59,8 +72,11 @@ def _two_peaks(
             0,
             (address(line, 0), 8 * LANES, 4 * LANES),
         )
-        for x in range(width):
-            cells[np.uint64(d * width + x)] = total(load(line, x * LANES) * load(score, 0))
+        for start in range(0, width, LANES):
+            x = min(start, width - LANES)
+            store(cells, d * width + x, totals(line, x * LANES, load(score, 0)))
+            for cell in range(x, x + LANES, 2):
+                prefetch(fine, (d + 1, 0, y, cell))
     shares = np.empty(bins * LANES, np.float32)
     for start in range(0, width, LANES):
         x, top, everything = min(start, width - LANES), full(-math.inf), full(0)
@@ -71,47 +87,83 @@ def _two_peaks(
             store(shares, d * LANES, share)
             everything += share
         for peak in range(2):
-            top = centre = mass = moment = full(0)
+            top = centre = mass = moment = level = full(0)
             for d in range(bins):
                 share = load(shares, d * LANES)
-                centre, top = where(share >= top, d, centre), maximum(share, top)
+                centre, top, level = (
+                    where(share >= top, level, centre),
+                    maximum(share, top),
+                    level + 1,
+                )
+            level = full(0)
             for d in range(bins):
                 share = load(shares, d * LANES)
-                near = where(abs(centre - d) < 1.5, share, 0)
-                mass, moment = mass + near, moment + near * d
+                near = where(abs(centre - level) < 1.5, share, 0)
+                mass, moment, level = mass + near, moment + near * level, level + 1
                 store(shares, d * LANES, share - near)
             mean = moment / (mass + 1e-12 * everything)
             store(peaks, (3 * peak, y, x), FIRST_BIN + BIN_WIDTH * mean)
             store(peaks, (4 + peak, y, x), mass / everything)
 
 
-def blend(hypotheses: np.ndarray, head: np.ndarray, reach: int, corrects: bool) -> np.ndarray:
-    """Return 2x1x1xHxW: `layers.blend_nearest_mode`, and the channel after the head's logits.
+@Kernel
+def _local_extremes(y: int, peaks: np.ndarray) -> None:
+    _, height, width = peaks.shape
+    for start in range(0, width, LANES):
+        x, largest, smallest = min(start, width - LANES), full(-math.inf), full(math.inf)
+        for row in range(max(y - 1, 0), min(y + 2, height)):
+            for column in range(x - 1, x + 2):
+                value = load(peaks, (0, row, column))
+                inside = abs(clamp(lanes() + column, 0, width - 1) - lanes() - column) < 0.5
+                largest = where(inside, maximum(value, largest), largest)
+                smallest = where(inside, minimum(value, smallest), smallest)
+        store(peaks, (1, y, x), largest)
+        store(peaks, (2, y, x), smallest)
 
-    A head that `corrects` has an offset for each hypothesis before its logits.
+
+class Choice:
+    """A head, and `layers.blend_nearest_mode` by its logits.
+
+    The head gives offsets of the hypotheses or none, their logits, and a confidence logit.
     """
-    result = np.empty((2, 1, 1, *head.shape[2:]), np.float32)
-    _blend(head.shape[2], hypotheses, head, reach, corrects, result)
-    return result
+
+    def __init__(self, head: Any, count: int, reach: int) -> None:
+        self._corrects, self._reach = head.out_channels > count + 1, reach
+        first = count * self._corrects
+
+        def relative(rows: torch.Tensor) -> torch.Tensor:
+            """Take the first logit from the others, so that eight outputs are enough."""
+            return torch.cat([rows[:first], rows[first + 1 : -1] - rows[first], rows[-1:]])
+
+        self._head = Direct(head, LINEAR, weight=relative(head.weight), bias=relative(head.bias))
+
+    def __call__(
+        self, hypotheses: np.ndarray, features: np.ndarray, most: np.ndarray = NOTHING
+    ) -> np.ndarray:
+        """Return disparity and certainty as 2x1x1xHxW. Given the `most`, the head can lower it."""
+        head, result = self._head(features), array(2, 1, 1, *features.shape[2:])
+        _blend(head.shape[2], hypotheses, head, self._reach, self._corrects, most, result)
+        return result
 
 
-@kernel
+@Kernel
 def _blend(
     y: int,
     hypotheses: np.ndarray,
     head: np.ndarray,
     reach: int,
-    corrects: bool,
+    corrects: int,
+    most: np.ndarray,
     result: np.ndarray,
 ) -> None:
     _, count, _, width = hypotheses.shape
-    cells, first = lanes() * head.shape[1], count * corrects
+    cells, first = lanes() * LANES, count * corrects - 1
     values, logits = np.empty(count * LANES, np.float32), np.empty(count * LANES, np.float32)
     for x in range(0, width, LANES):
         top = best = full(-math.inf)
         for k in range(count):
             value = load(hypotheses, (0, k, y, x))
-            logit = gather(head, (0, first + k, y, x), cells)
+            logit = gather(head, (0, first + k, y, x), cells) if k else full(0)
             if corrects:
                 value += gather(head, (0, k, y, x), cells)
             best = where(logit > top, value, where(logit < top, best, maximum(value, best)))
@@ -123,57 +175,8 @@ def _blend(
             value = load(values, k * LANES)
             weight = exp(load(logits, k * LANES) - top, -80, 0) * (abs(value - best) < reach)
             mass, moment = mass + weight, moment + weight * value
+        certainty = gather(head, (0, first + count, y, x), cells)
+        if len(most):
+            certainty = load(most, (0, 0, y, x)) + minimum(0, certainty)
         store(result, (0, 0, 0, y, x), moment / mass)
-        store(result, (1, 0, 0, y, x), gather(head, (0, first + count, y, x), cells))
-
-
-def convex_mix(
-    cells: np.ndarray, features: np.ndarray, mask: np.ndarray, maps: np.ndarray
-) -> None:
-    """Enlarge 2xHxW cells into `maps`, by the logits that packed weights make of the features."""
-    _convex_mix(features.shape[2], cells, features, 4 * np.arange(features.shape[1]), mask, maps)
-
-
-@kernel
-def _convex_mix(
-    y: int,
-    cells: np.ndarray,
-    features: np.ndarray,
-    taps: np.ndarray,
-    mask: np.ndarray,
-    maps: np.ndarray,
-) -> None:
-    _, height, width = cells.shape
-    blocks = np.empty(64 * (width + 1), np.float32)
-    multiply(
-        width + 1,
-        (address(features, (0, 0, y, 0)), features.strides[3]),
-        taps,
-        (address(mask, 0), len(mask), mask.shape[2]),
-        (0, 0, 0),
-        -math.inf,
-        (address(blocks, 0), 4 * 64, 4 * LANES),
-    )
-    for x in range(width + 1):
-        for at in range(64 * x, 64 * x + 16, LANES):
-            mass = disparity = confidence = full(0)
-            for corner in range(4):
-                row = min(max(y - 1 + corner // 2, 0), height - 1)
-                column = min(max(x - 1 + corner % 2, 0), width - 1)
-                weight = exp(load(blocks, at + 16 * corner), LOGITS[0], LOGITS[1])
-                mass += weight
-                disparity += weight * read(cells, (0, row, column))
-                confidence += weight * read(cells, (1, row, column))
-            store(blocks, at, disparity / mass)
-            store(blocks, at + 16, confidence / mass)
-    columns = maps.shape[2]
-    # Eight pixels of a row lie in three blocks.
-    pixels = lanes() + 2
-    pixels += 60 * floor(pixels / 4)
-    for c in range(2):
-        for row in range(max(4 * y - 2, 0), min(4 * y + 2, maps.shape[1])):
-            at = 16 * c + 4 * (row + 2 - 4 * y)
-            for x in range(0, columns - LANES + 1, LANES):
-                store(maps, (c, row, x), gather(blocks, at + 16 * x, pixels))
-            for x in range(columns & -LANES, columns):
-                maps[c, row, x] = blocks[at + 64 * ((x + 2) >> 2) + ((x + 2) & 3)]
+        store(result, (1, 0, 0, y, x), certainty)

@@ -17,7 +17,9 @@ from st_stereo_ros.models.rigid import (
     TYPICAL_SLOPE,
     UNIT,
 )
-from st_stereo_ros.runtime.cpu.kernels import inline, kernel
+from st_stereo_ros.runtime.cpu.buffers import aligned, array
+from st_stereo_ros.runtime.cpu.compiling import inline
+from st_stereo_ros.runtime.cpu.kernels import Kernel
 from st_stereo_ros.runtime.cpu.sampling import corners, sample
 from st_stereo_ros.runtime.cpu.vectors import (
     LANES,
@@ -51,36 +53,43 @@ def move(motion: np.ndarray, u: Vector, v: Vector, d: Vector) -> tuple[Vector, V
     return (u + term(motion, 0, u, v, d)) / w, (v + term(motion, 1, u, v, d)) / w, d / w
 
 
-def find_motion(old: np.ndarray, disparity: np.ndarray, *others: np.ndarray) -> tuple:
+def find_motion(old: np.ndarray, disparity: np.ndarray, *others: np.ndarray) -> np.ndarray:
     """Fit and align a motion on every fourth cell of HxW maps.
 
     The `others` are flow across and down, the old disparity along it, the trust in those, tone
     and confidence.
 
     Returns:
-        The 3x4 motion, and the correlation of the two frames' tones under it.
+        The 3x4 motion, over a row that starts with the correlation of the frames' tones under it.
     """
     (height, width), count = disparity.shape, disparity.size // 16
-    points = np.zeros((10, count + -count % LANES), np.float32)  # The last few have no weight.
-    cells = points[:, :count].reshape(10, height // 4, width // 4)
-    cells[0] = np.arange(4 - 2 * width, 2 * width, 16)
-    cells[1] = np.arange(4 - 2 * height, 2 * height, 16)[:, None]
-    cells[2], cells[3] = disparity[1::4, 1::4], UNIT
-    for row, each in enumerate(others, _TARGET):
-        cells[row] = each[1::4, 1::4]
-    points[_TARGET : _TARGET + 2] += points[:2]
-    points[:_TRUST] *= 1 / UNIT
-    found, equations = np.zeros((4, 4), np.float32), np.empty((3, 5, points.shape[1]), np.float32)
-    _find(1, points, old, equations, found)
-    return found[:3], found[3, 0]
+    # All but the `cells` keep a weight of zero.
+    points, base = aligned(10, count + -count % LANES), aligned(10, height // 4, width // 4)
+    cells = points[:, :count].reshape(base.shape)
+    cells[0] = base[_TARGET] = np.arange(4 - 2 * width, 2 * width, 16) / UNIT
+    cells[1] = base[_TARGET + 1] = np.arange(4 - 2 * height, 2 * height, 16)[:, None] / UNIT
+    cells[3] = 1
+    for row, each in zip((2, *range(_TARGET, 10)), (disparity, *others), strict=True):
+        _pick(height // 4, each[1::4, 1::4], row < _TRUST, base[row], cells[row])
+    found = array(4, 4)
+    _find(1, points, old, array(3, 5, points.shape[1]), found)
+    return found
 
 
-@kernel
+@Kernel
+def _pick(y: int, source: np.ndarray, pixels: int, base: np.ndarray, target: np.ndarray) -> None:
+    for x in range(source.shape[1]):
+        target[y, x] = base[y, x] + source[y, x] * (1 / UNIT if pixels else 1)
+
+
+@Kernel
 def _find(
     _: int, points: np.ndarray, old: np.ndarray, equations: np.ndarray, found: np.ndarray
 ) -> None:
     fits = 1 + len(TOLERANCES)
     sums, system = np.empty(192 * LANES, np.float32), np.empty(12 * 13, np.float64)
+    for row in (0, 2):
+        store(found, (row, 0), full(0))
     for step in range(fits + ALIGNMENTS):
         if step < fits:
             _ask_of_flow(points, found, TOLERANCES[step - 1] / UNIT if step else np.inf, equations)

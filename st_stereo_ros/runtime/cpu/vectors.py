@@ -8,7 +8,7 @@ element. Places are not checked, and a negative one does not wrap around.
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -16,7 +16,7 @@ from numba import extending, types
 from numba.core import cgutils
 
 from st_stereo_ros.models import layers
-from st_stereo_ros.runtime.cpu.kernels import inline, intrinsic
+from st_stereo_ros.runtime.cpu.compiling import inline, intrinsic
 
 LANES = 8
 Vector = Any
@@ -44,6 +44,18 @@ def emit_repeated(builder: Any, number: Any, lanes: int = LANES) -> Any:
 def emit_choice(order: str, builder: Any, first: Any, second: Any) -> Any:
     """Emit the first vector where it is in that order to the second, which wins against NaN."""
     return builder.select(builder.fcmp_ordered(order, first, second), first, second)
+
+
+def _emit_shuffle(builder: Any, first: Any, second: Any, order: Sequence[int]) -> Any:
+    mask = ir.VectorType(cgutils.int32_t, len(order))(list(order))
+    return builder.shuffle_vector(first, second, mask)
+
+
+def emit_pair_sums(builder: Any, first: Any, second: Any, apart: int = 1) -> Any:
+    """Emit the sums of lanes that are one or four apart, in the order that AVX makes cheaply."""
+    lower = (0, 2, 8, 10, 4, 6, 12, 14) if apart == 1 else (0, 1, 2, 3, 8, 9, 10, 11)
+    orders = lower, [lane + apart for lane in lower]
+    return builder.fadd(*(_emit_shuffle(builder, first, second, order) for order in orders))
 
 
 def _emit_comparison(order: str, builder: Any, first: Any, second: Any) -> Any:
@@ -117,6 +129,8 @@ total = _operation(
     ),
     types.float32,
 )
+_pair_sums = _operation(2, emit_pair_sums)
+_half_sums = _operation(2, functools.partial(emit_pair_sums, apart=4))
 _as_bits = _operation(1, lambda b, value: b.bitcast(b.fptosi(value, _INTEGERS), _FLOATS))
 
 
@@ -189,6 +203,19 @@ def store(_: Any, array: Any, place: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def store_halves(_: Any, array: Any, place: Any, apart: Any, vector: Any) -> Any:
+    """Write a vector's first half from a place on, and its second so many floats later."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        first = _pointer(context, builder, signature, values)
+        for start, pointer in ((0, first), (LANES // 2, builder.gep(first, [values[2]]))):
+            half = _emit_shuffle(builder, values[3], values[3], range(start, start + LANES // 2))
+            builder.store(half, builder.bitcast(pointer, half.type.as_pointer()), align=4)
+
+    return types.void(array, place, types.intp, _VECTOR), emit
+
+
+@intrinsic
 def gather(_: Any, array: Any, place: Any, offsets: Any) -> Any:
     """Return the floats that lie a vector of whole numbers after a place."""
 
@@ -204,6 +231,20 @@ def gather(_: Any, array: Any, place: Any, offsets: Any) -> Any:
 
 
 squash = inline(layers.squash)
+
+
+@inline
+def totals(array: Any, at: int, factors: Vector) -> Vector:
+    """Return the scalar products with `factors` of the eight vectors from a place on."""
+    return _half_sums(_four_totals(array, at, factors), _four_totals(array, at + 32, factors))
+
+
+@inline
+def _four_totals(array: Any, at: int, factors: Vector) -> Vector:
+    first = _pair_sums(load(array, at) * factors, load(array, at + 8) * factors)
+    return _pair_sums(
+        first, _pair_sums(load(array, at + 16) * factors, load(array, at + 24) * factors)
+    )
 
 
 @inline
