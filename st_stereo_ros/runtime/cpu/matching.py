@@ -27,6 +27,7 @@ from st_stereo_ros.runtime.cpu.vectors import (
 )
 
 _AHEAD = -FIRST_DISPARITY // LEVEL_STEP
+_LEAD = 16  # The cells by which requests for memory run ahead.
 
 
 class CostVolume(nn.Module):
@@ -79,13 +80,17 @@ def _correlate(
                 squares += value * value
                 store(mirrored, channel * span + at, value)
             scale = 1 / sqrt(squares)
-            for place in range(at, channels * span, span):
-                store(mirrored, place, scale * load(mirrored, place))
+            for channel in range(channels):
+                store(mirrored, channel * span + at, scale * load(mirrored, channel * span + at))
         for index in range(width // 2):
             # Two cells that are four apart read the same vectors, one vector apart.
             x = index // 4 * 8 + index % 4
             scales = inverse_length(left, group, y, x), inverse_length(left, group, y, x + 4)
             for k in range(0, levels, 4 * LANES):
+                for n in range(4):
+                    prefetch(volume, (group, y, x + _LEAD + 4 * (n >> 1), k + 16 * (n & 1)))
+                prefetch(right, (group, y + 1, 4 * index + min(k >> 4, 3), 0))
+                prefetch(right, (group, y + 1, 4 * index + min(k >> 4, 2) + 1, 0))
                 a = b = c = d = e = f = g = h = full(0)
                 in_view = k <= 2 * (x + 4) + _AHEAD
                 for channel in range(channels * in_view):
@@ -131,20 +136,24 @@ def _look_up(
     """Store whole vectors, whose spare lanes the next ones overwrite."""
     groups, _, width, levels = volume.shape
     count, to = disparities.shape[1], y * (scores.strides[2] >> 2)
-    firsts, shares = np.empty(count * width, np.float32), np.empty(count * width, np.float32)
+    # The volume is in no cache, so each row's places are known and asked for well ahead.
+    span = width + _LEAD
+    firsts, shares = np.empty(count * span, np.float32), np.empty(count * span, np.float32)
     for k in range(count):
-        for x in range(0, width, LANES):
-            level = (load(disparities, (0, k, y, x)) - FIRST_DISPARITY) / LEVEL_STEP
-            level = clamp(level - taps // 2, -LANES, levels)
-            store(firsts, k * width + x, floor(level))
-            store(shares, k * width + x, level - floor(level))
+        for x in range(0, span, LANES):
+            level = load(disparities, (0, k, y, min(x, width - LANES))) - FIRST_DISPARITY
+            level = clamp(level / LEVEL_STEP - taps // 2, -LANES, levels)
+            store(firsts, k * span + x, floor(level))
+            store(shares, k * span + x, level - floor(level))
     for x in range(width):
         for group in range(groups):
-            for at in range(x, count * width, width):
-                first = np.int32(firsts[np.uint64(at)])
-                lower = load(volume, (group, y, x, first))
-                upper = load(volume, (group, y, x, first + 1))
-                prefetch(volume, (group, y, x + 16, first + 2))
+            cell = ((group * volume.shape[1] + y) * width + x) * levels
+            for k in range(count):
+                at = np.uint64(k * span + x)
+                first, later = np.int32(firsts[at]), np.int32(firsts[at + np.uint64(_LEAD)])
+                prefetch(volume, cell + _LEAD * levels + later)
+                prefetch(volume, cell + _LEAD * levels + later + LANES)
+                lower, upper = load(volume, cell + first), load(volume, cell + first + 1)
                 if not 0 <= first < levels - taps:
                     level = lanes() + first
                     lower = where((level >= 0) * (level < levels), lower, 0)

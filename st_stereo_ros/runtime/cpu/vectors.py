@@ -54,8 +54,10 @@ def _emit_shuffle(builder: Any, first: Any, second: Any, order: Sequence[int]) -
 def emit_pair_sums(builder: Any, first: Any, second: Any, apart: int = 1) -> Any:
     """Emit the sums of lanes that are one or four apart, in the order that AVX makes cheaply."""
     lower = (0, 2, 8, 10, 4, 6, 12, 14) if apart == 1 else (0, 1, 2, 3, 8, 9, 10, 11)
-    orders = lower, [lane + apart for lane in lower]
-    return builder.fadd(*(_emit_shuffle(builder, first, second, order) for order in orders))
+    upper = _emit_shuffle(builder, first, second, [lane + apart for lane in lower])
+    # Without the fence this would become x86's horizontal addition, which is slower.
+    upper = _emit_call('arithmetic.fence', builder, upper)
+    return builder.fadd(_emit_shuffle(builder, first, second, lower), upper)
 
 
 def _emit_comparison(order: str, builder: Any, first: Any, second: Any) -> Any:
