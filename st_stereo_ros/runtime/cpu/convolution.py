@@ -102,8 +102,8 @@ def _slide(
     gate: np.ndarray,
     target: np.ndarray,
 ) -> None:
-    depth, channels, _, width = target.shape
-    y, d = line // depth, line % depth
+    _, channels, height, width = target.shape
+    d, y = line // height, line % height
     multiply(
         width,
         (address(source, 0) + d * steps[0] + y * steps[1], steps[2]),

@@ -22,6 +22,7 @@ from st_stereo_ros.runtime.cpu.vectors import (
     read,
     sqrt,
     store,
+    store_halves,
     total,
     where,
 )
@@ -40,11 +41,13 @@ class CostVolume(nn.Module):
         """Return the volume and its means."""
         groups, height, width = left.shape[:3]
         volume = array(groups, height, width, levels)
-        pooled = features(groups, levels, height // 2, width // 2)
+        pooled = features(
+            groups * levels // LEVELS_PER_BIN, LEVELS_PER_BIN, height // 2, width // 2
+        )
         left, right = np.asarray(left), np.asarray(right)
         assert left.strides[3] == left.itemsize, 'the channels must be last in memory'
         _correlate(groups * height // 2, left, right, volume, pooled)
-        return volume, pooled.reshape(groups, -1, LEVELS_PER_BIN, *pooled.shape[2:]).swapaxes(1, 2)
+        return volume, pooled.reshape(groups, -1, *pooled.shape[1:]).swapaxes(1, 2)
 
 
 @inline
@@ -105,12 +108,18 @@ def _correlate(
                     if k + n * LANES < levels:
                         store(volume, (group, y, x, k + n * LANES), both[0] * scales[0])
                         store(volume, (group, y, x + 4, k + n * LANES), both[1] * scales[1])
-    for x in range(0, width, 2):
-        for k in range(0, levels, LANES):
-            sums = full(0)
-            for cell in range(4):
-                sums += load(volume, (group, 2 * pair + (cell >> 1), x + (cell & 1), k))
-            store(pooled, (group, k, pair, x // 2), 0.25 * sums)
+    below, plane = width * levels, pooled.strides[0] >> 2
+    for k in range(0, levels, 2 * LANES):
+        at = (group * volume.shape[1] + 2 * pair) * below + k
+        to = (group * levels + k) // LEVELS_PER_BIN * plane + pair * (pooled.strides[2] >> 2)
+        for _ in range(width // 2):
+            for n in range(2):
+                upper = load(volume, at + n * LANES) + load(volume, at + n * LANES + levels)
+                lower = load(volume, at + n * LANES + below) + load(
+                    volume, at + n * LANES + below + levels
+                )
+                store_halves(pooled, to + 2 * n * plane, plane, 0.25 * (upper + lower))
+            at, to = at + 2 * levels, to + LEVELS_PER_BIN
 
 
 class LookUp(nn.Module):

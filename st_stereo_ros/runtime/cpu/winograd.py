@@ -15,7 +15,16 @@ from st_stereo_ros.runtime.cpu.convolution import Layer
 from st_stereo_ros.runtime.cpu.kernels import Kernel
 from st_stereo_ros.runtime.cpu.pointwise import RELU
 from st_stereo_ros.runtime.cpu.products import CELLS, multiply, pack
-from st_stereo_ros.runtime.cpu.vectors import LANES, Vector, address, full, load, maximum, store
+from st_stereo_ros.runtime.cpu.vectors import (
+    LANES,
+    Vector,
+    address,
+    full,
+    load,
+    maximum,
+    prefetch,
+    store,
+)
 
 _POINTS = 8
 _FINITE = np.array([0, 1, -1, 2, -2, 1 / 2, -1 / 2])
@@ -177,13 +186,18 @@ def _filter(
     for tile in range(chunk):
         y, x = divmod(min(task * chunk + tile, last), len(columns))
         down = _eight(rows[y], 0)
+        later, beyond = divmod(min(task * chunk + tile + 1, last), len(columns))
+        across = _eight(columns[beyond], 0)
         for d in range(depth + 2 * rim):
             for c in range(inputs):
                 at = (d - rim) * (source.strides[0] >> 2) + channels[c]
                 to = ((d * chunk + tile) * inputs + c) * _BLOCK
                 for j in range(_POINTS):
                     _spread(source, at + columns[x, j], down, spread, to + j * LANES, _ROW)
-                for row in range(to, to + _POINTS * _ROW, _ROW):
+                for i in range(_POINTS):
+                    row, soon = to + i * _ROW, at + rows[later, i]
+                    for j in range(2, _POINTS):
+                        prefetch(source, soon + across[j])
                     _spread(spread, row, _ACROSS, spread, row, LANES)
     for point in range(_POINTS**2):
         multiply(
@@ -199,10 +213,20 @@ def _filter(
     for tile in range(min(chunk, last + 1 - task * chunk)):
         y, x = divmod(task * chunk + tile, len(columns))
         down = _eight(rows[y], _POINTS)
+        later, beyond = divmod(min(task * chunk + tile + 1, last), len(columns))
+        across = _eight(columns[beyond], _POINTS)
         for d in range(depth):
             for c in range(outputs):
                 at = ((d * chunk + tile) * outputs + c) * _BLOCK
-                for row in range(at, at + _POINTS * _ROW, _ROW):
+                for i in range(_POINTS):
+                    row = at + i * _ROW
+                    soon = (
+                        d * (target.strides[0] >> 2)
+                        + c * LANES
+                        + rows[later, _POINTS + min(i, tall - 1)]
+                    )
+                    for j in range(6):
+                        prefetch(target, soon + across[j])
                     _collect(summed, row, LANES, full(-math.inf), summed, row, _ACROSS, wide)
                 for j in range(
                     wide - 1, -1, -1
