@@ -3,6 +3,7 @@
 import numpy as np
 
 from st_stereo_ros import jit
+from st_stereo_ros.geometry.images import to_rgb
 from st_stereo_ros.geometry.rig import StereoRig
 
 _FAR = 1 << 62  # The key of a point that is out of range.
@@ -20,8 +21,9 @@ def make_cloud(
     across = ((np.arange(width) - rig.cx) / rig.fx).astype(np.float32)
     down = ((np.arange(height) - rig.cy) / rig.fy).astype(np.float32)
     cloud = np.empty((height, width, 4), np.float32) if cloud is None else cloud
-    reach, image = np.float32(rig.fx * rig.baseline), np.ascontiguousarray(np.atleast_3d(image))
-    _fill(across, down, reach, disparity, valid, image, cloud, cloud.view(np.uint32))
+    reach, image = np.float32(rig.fx * rig.baseline), np.ascontiguousarray(to_rgb(image))
+    words = cloud.view(np.uint32).reshape(height, -1)
+    _fill(across, down, reach, disparity, valid, image.reshape(height, -1), words)
     return cloud
 
 
@@ -33,16 +35,18 @@ def _fill(
     disparity: np.ndarray,
     valid: np.ndarray,
     image: np.ndarray,
-    cloud: np.ndarray,
     words: np.ndarray,
 ) -> None:
-    green, blue = image.shape[2] // 2, image.shape[2] - 1
     for y in range(len(down)):
+        slope, rgb, row = down[y], image[y], words[y]
         for x in range(len(across)):
-            z = reach / disparity[y, x] if valid[y, x] else np.float32(np.nan)
-            cloud[y, x, 0], cloud[y, x, 1], cloud[y, x, 2] = z * across[x], z * down[y], z
+            z = reach / disparity[y, x]
+            z = z if valid[y, x] else np.float32(np.nan)
+            row[4 * x] = np.float32(z * across[x]).view(np.uint32)
+            row[4 * x + 1] = np.float32(z * slope).view(np.uint32)
+            row[4 * x + 2] = np.float32(z).view(np.uint32)
             # With an alpha of 255, half of all colours would read as NaN, and be filtered out.
-            words[y, x, 3] = image[y, x, 0] << 16 | image[y, x, green] << 8 | image[y, x, blue]
+            row[4 * x + 3] = rgb[3 * x] << 16 | rgb[3 * x + 1] << 8 | rgb[3 * x + 2]
 
 
 def thin_cloud(cloud: np.ndarray, voxel_size: float, max_range: float) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from st_stereo_ros.errors import StereoError
+from st_stereo_ros.geometry.images import masked
 
 _BASELINES = (0.005, 10.0)  # Metres. Outside this, the units are wrong.
 
@@ -52,5 +53,5 @@ class StereoRig:
 
     def depth(self, disparity: np.ndarray, valid: np.ndarray) -> np.ndarray:
         """Return float32 metres, NaN where not `valid`, from disparity that is 0 at infinity."""
-        depth = np.where(valid, disparity, np.float32('nan'))
+        depth = masked(disparity, valid, np.nan)
         return np.divide(np.float32(self.fx * self.baseline), depth, depth)

@@ -8,14 +8,14 @@ import numpy as np
 
 from st_stereo_ros.geometry.calibration import StereoCalibration
 from st_stereo_ros.geometry.cloud import make_cloud, thin_cloud
-from st_stereo_ros.geometry.images import colourise
+from st_stereo_ros.geometry.images import colourise, masked
 from st_stereo_ros.messages import encode
 from st_stereo_ros.messages.types import maker_of
 from st_stereo_ros.settings import StereoNodeSettings
 from st_stereo_ros.stream.pipeline import DepthFrame
 
 _DISPARITY = 'stereo_msgs/msg/DisparityImage'
-_INVALID_DISPARITY = np.float32(-1)  # Consumers test for "below min_disparity", which NaN is not.
+_INVALID_DISPARITY = -1  # Consumers test for "below min_disparity", which NaN is not.
 
 
 class Outputs:
@@ -36,7 +36,7 @@ class Outputs:
         """Return disparity, from which depth is f * t / d."""
         frame, make = self._frame, maker_of(self._header)
         height, width = frame.valid.shape
-        pixels = np.where(frame.valid, frame.disparity, _INVALID_DISPARITY)
+        pixels = masked(frame.disparity, frame.valid, _INVALID_DISPARITY)
         return make(
             _DISPARITY,
             header=self._header,
@@ -59,7 +59,7 @@ class Outputs:
         """Return depth as REP 117 and 118 lay down."""
         depth = self._frame.depth
         if self._settings.depth_encoding == '32FC1':
-            return encode.image(self._header, np.where(self._frame.too_close, -np.inf, depth))
+            return encode.image(self._header, masked(depth, ~self._frame.too_close, -np.inf))
         millimetres = np.where(depth < 65.535, depth * 1000 + 0.5, 0).astype(np.uint16)
         return encode.image(self._header, millimetres)
 

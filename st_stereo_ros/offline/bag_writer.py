@@ -6,6 +6,7 @@ index. This one knows where each frame ends, and gives up the last ones until th
 
 import collections
 import dataclasses
+import os
 import struct
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -118,6 +119,8 @@ class BagWriter:
             for channel, (topic, message) in zip(channels, messages.items(), strict=True)
         ]
         self._frames.append(_Frame(time, self._file.tell(), bytes(channels), _packed(*indexes)))
+        # Send it to the disk now. Its pages then serve later frames, and push out no others.
+        os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def close(self) -> None:
         """Write the index and the metadata.

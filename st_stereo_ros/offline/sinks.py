@@ -15,7 +15,7 @@ from st_stereo_ros.data.videos import capturing
 from st_stereo_ros.errors import StereoError
 from st_stereo_ros.files import write_bytes
 from st_stereo_ros.geometry.cloud import make_cloud
-from st_stereo_ros.geometry.images import colourise, to_rgb
+from st_stereo_ros.geometry.images import colourise, masked, to_rgb
 from st_stereo_ros.messages import encode
 from st_stereo_ros.messages.depth import MESSAGES, Outputs
 from st_stereo_ros.messages.types import for_bag
@@ -53,7 +53,7 @@ class BagSink:
 
 
 def _disparity(result: DepthFrame) -> np.ndarray:
-    return np.where(result.valid, result.disparity, np.float32(np.nan))
+    return masked(result.disparity, result.valid, np.nan)
 
 
 def _write_ply(path: Path, result: DepthFrame) -> None:
