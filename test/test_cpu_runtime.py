@@ -4,6 +4,7 @@ import copy
 import os
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
@@ -13,8 +14,10 @@ import torch
 from torch import nn
 
 from st_stereo_ros import StereoEstimator
+from st_stereo_ros.beside import CORES, beside
 from st_stereo_ros.errors import StereoError
 from st_stereo_ros.geometry.images import to_grey
+from st_stereo_ros.models.stereo import HIDDEN
 from st_stereo_ros.runtime.cpu import CpuRuntime
 from st_stereo_ros.runtime.cpu.buffers import Pool, array, features
 from st_stereo_ros.runtime.cpu.convolution import Direct, Transposed
@@ -172,17 +175,57 @@ def test_estimators_on_several_threads_leave_each_other_alone(frames):
     np.testing.assert_array_equal(together, [play(0)] * 3)
 
 
-@pytest.mark.parametrize('threads', [1, 7])
+def test_a_frame_needs_no_helper_that_is_busy_elsewhere(estimator, frames):
+    estimator.reset()
+    expected, release = estimator(frames[0].left, frames[0].right), threading.Event()
+    estimator.reset()
+    released = [beside(release.wait, 60) for _ in range(CORES)]
+    found = estimator(frames[0].left, frames[0].right)
+    release.set()
+    assert all(each() for each in released)
+    np.testing.assert_array_equal(found.valid, expected.valid)
+
+
+def test_a_view_of_one_row_or_column_reads_like_a_copy(estimator, frames):
+    grey = to_grey(frames[0].left)
+    for view in (grey[:1, :50], grey[0][:, None]):
+        found = []
+        for image in (view.copy(), view):
+            estimator.reset()
+            found.append([estimator(image, image).disparity for _ in range(3)])
+        np.testing.assert_array_equal(*found)
+
+
+def test_upsampling_is_bilinear_on_a_slope_and_learned_at_a_step():
+    model, rng = load_model('sts-live', 'general'), torch.Generator().manual_seed(0)
+    disparity = (10 + 0.3 * torch.arange(16.0) + 30 * (torch.arange(16) > 7)).expand(1, 1, 8, 16)
+    sure, hidden = torch.full_like(disparity, 3), torch.rand(1, HIDDEN, 8, 16, generator=rng)
+    image = 255 * torch.rand(1, 1, 32, 64, generator=rng)
+    with torch.no_grad():
+        found, learned = (
+            model.convex_mix(*model.upsampler(disparity, sure, hidden, image, own))[0, 0]
+            for own in (sure, None)
+        )
+    expected = nn.functional.interpolate(disparity, scale_factor=4, mode='bilinear')[0, 0]
+    assert (learned - expected)[:, :30].abs().max() > 0.05
+    expected[:, 30:34] = learned[:, 30:34]
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize('threads', [1, 64])
 def test_the_count_of_cores_changes_no_result(threads, estimator, frames, tmp_path):
     np.save(tmp_path / 'in.npy', [(frame.left, frame.right) for frame in frames[:2]])
     code = """
-import numpy as np
-from st_stereo_ros import StereoEstimator
+import cv2, numpy as np
+cv2.getNumberOfCPUs = lambda: 7
+from st_stereo_ros import StereoEstimator, beside
 estimator = StereoEstimator(device='cpu')
 np.save('out.npy', [estimator(*pair).disparity for pair in np.load('in.npy')])
+print(beside.CORES)
 """
     environment = os.environ | {'NUMBA_NUM_THREADS': str(threads)}
-    subprocess.run([sys.executable, '-c', code], cwd=tmp_path, env=environment, check=True)
+    used = subprocess.check_output([sys.executable, '-c', code], cwd=tmp_path, env=environment)
+    assert int(used) == min(threads, 7)
     estimator.reset()
     expected = [estimator(frame.left, frame.right).disparity for frame in frames[:2]]
     np.testing.assert_array_equal(np.load(tmp_path / 'out.npy'), expected)

@@ -51,7 +51,7 @@ def _packed(*parts: records.McapRecord) -> bytes:
     builder = RecordBuilder()
     for part in parts:
         part.write(builder)
-    return builder.end()
+    return bytes(builder.end())
 
 
 def _serialised(message: Any) -> list:

@@ -42,9 +42,9 @@ class PlainRuntime:
         textures = beside(validity.textures, left, right)
         disparity, confidence = self(left, right)
         plausible = beside(validity.plausible_pixels, disparity, self._options[0])
-        validity.doubt_blank_regions(textures.result(), disparity, confidence)
+        validity.doubt_blank_regions(textures(), disparity, confidence)
         valid = validity.confident_pixels(confidence, threshold)
-        valid &= plausible.result()
+        valid &= plausible()
         return [disparity, confidence, valid]
 
     @torch.no_grad()

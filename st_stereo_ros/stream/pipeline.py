@@ -102,7 +102,7 @@ class DepthPipeline:
             self._check(left, right)
         limit = self._limits[1] + self._rig.centre_offset
         near = beside(match_thumbnails, left, right, limit)
-        result = self._to_depth(picture, self._estimate(left, right), near.result())
+        result = self._to_depth(picture, self._estimate(left, right), near())
         if not checked and result.valid_share < _SUSPECT_FALL * self._valid_share:
             self._check(left, right)
         self._unchecked += 1

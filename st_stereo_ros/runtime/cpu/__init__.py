@@ -41,7 +41,16 @@ TWINS: dict[str, Any] = {
 
 class _PlannedStage(CompiledStage):
     def forward(self, *given: Any) -> Any:
-        return each_time(super().forward, *given)
+        infer, places = super().forward, set()
+
+        def run() -> Any:
+            outputs = infer(*given)
+            tensors = outputs if isinstance(outputs, tuple) else (outputs,)
+            places.add(tuple(tensor.data_ptr() for tensor in tensors))
+            assert len(places) == 1, 'OpenVINO has moved results that a plan reads'
+            return outputs
+
+        return each_time(run)
 
 
 class CpuRuntime(PlainRuntime):
@@ -98,7 +107,7 @@ class CpuRuntime(PlainRuntime):
         self._scratch, self._results = Pool(), Pool(spares=2)
         self._kept: Any = None
         self.reset()
-        self._size = self._model.convex_mix.size = size
+        self._model.convex_mix.size = self._size = size
 
     def _record(self, later: bool, images: list[np.ndarray]) -> Any:
         """Run a pair through the model, keep that as a plan, and return the maps."""

@@ -100,8 +100,8 @@ class Plan:
         self._steps.append(step)
 
     def __call__(self, *swaps: tuple[np.ndarray, np.ndarray]) -> None:
-        """Do it all again. In each swap, kernels get the second array in place of the first."""
-        assert all((a.shape, a.strides) == (b.shape, b.strides) for a, b in swaps)
+        """Do it all again. A swap has two contiguous arrays; the second replaces the first."""
+        assert all(a.shape == b.shape and b.flags.c_contiguous for a, b in swaps)
         for step in self._steps:
             if callable(step):
                 step()
@@ -112,11 +112,11 @@ class Plan:
             sharing.run(table)
 
 
-def each_time(function: Callable, *arguments: Any) -> Any:
+def each_time(function: Callable[[], Any]) -> Any:
     """Call a function now, and whenever the plan that is being recorded runs."""
     if plan := _recording.get(None):
-        plan.add(functools.partial(function, *arguments))
-    return function(*arguments)
+        plan.add(function)
+    return function()
 
 
 @contextlib.contextmanager
