@@ -11,6 +11,7 @@ from probe import PERIOD
 from sensor_msgs.msg import PointCloud2
 
 from st_stereo_ros.data.synthetic.drive import GeneratedDrive
+from st_stereo_ros.memory import reuse_freed_memory
 from st_stereo_ros.messages import decode, encode
 
 MINUTES = float(os.environ.get('SOAK_MINUTES', 10))
@@ -22,6 +23,7 @@ def megabytes(process):
 
 
 def test_three_times_too_fast(probe):
+    reuse_freed_memory()  # Page faults in this process would count as the node's latency.
     frames = list(GeneratedDrive((1242, 375), frames=5))
     frames += frames[-2:0:-1]
     messages = [[encode.image(probe.header(), i) for i in (f.left, f.right)] for f in frames]
