@@ -239,3 +239,13 @@ def test_euroc_stays_raw_in_its_bag(command, data, tmp_path):
     assert found.calibration == wanted.calibration and any(found.calibration.left.d)
     np.testing.assert_array_equal(found.right, wanted.right)
     assert open_source((tmp_path / 'out',)).topics == ('/left/image_raw', '/right/image_raw')
+
+
+@pytest.mark.parametrize('name', ['run', 'interpolate'])
+def test_opencv_adds_no_line_to_an_error(name, tmp_path):
+    (tmp_path / 'notes.mp4').write_text('no video')
+    script = 'from st_stereo_ros.cli import main; main()'
+    words = [sys.executable, '-c', script, name, tmp_path / 'notes.mp4', '-o', tmp_path / 'out']
+    plain = {key: value for key, value in os.environ.items() if not key.startswith('OPENCV_')}
+    done = subprocess.run(words, capture_output=True, text=True, env=plain)
+    assert done.stdout + done.stderr == f'st-stereo: error: {words[4]} is not a readable video\n'

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import sys
 from typing import NoReturn
 
@@ -54,6 +55,9 @@ def main(arguments: list[str] | None = None) -> int:
         )
     options = parser.parse_args(arguments)
     reuse_freed_memory()
+    # OpenCV reads these as it loads. Its own lines about a damaged file would bury ours.
+    os.environ.setdefault('OPENCV_LOG_LEVEL', 'SILENT')
+    os.environ.setdefault('OPENCV_FFMPEG_LOGLEVEL', '-8')
     logging.basicConfig(format='%(message)s')
     logging.getLogger('st_stereo_ros').setLevel(logging.INFO)
     try:

@@ -77,14 +77,9 @@ def open_input(
     paths: tuple[Path, ...], options: argparse.Namespace, tolerance: int | None = None
 ) -> 'Source':
     """Open a recording as the topic and calibration options say."""
-    # FFmpeg would print its own lines about a damaged video, beside the one that explains it.
-    os.environ.setdefault('OPENCV_FFMPEG_LOGLEVEL', '-8')
-    import cv2
-
     from st_stereo_ros.data.calibration_files import GivenCalibration
     from st_stereo_ros.data.sources import open_source
 
-    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     given = GivenCalibration(CalibrationSettings(**CalibrationSettings.pick(options)))
     return open_source(paths, given, options.left_topic, options.right_topic, tolerance)
 

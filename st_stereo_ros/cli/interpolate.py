@@ -1,7 +1,6 @@
 """Raise the frame rate of images, a video or a bag, or slow them down, without ROS."""
 
 import argparse
-import os
 
 from st_stereo_ros.cli import common
 from st_stereo_ros.errors import StereoError
@@ -31,16 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @common.interrupted_by_termination()
 def run(options: argparse.Namespace) -> None:
     """Write the frames, and say how many there are."""
-    os.environ.setdefault('OPENCV_FFMPEG_LOGLEVEL', '-8')  # Our own error explains a bad video.
-    import cv2
-
     import st_stereo_ros
     from st_stereo_ros.data.footage import open_footage
     from st_stereo_ros.data.images import IMAGE_SUFFIXES, write_image
     from st_stereo_ros.data.videos import VIDEO_SUFFIXES
     from st_stereo_ros.offline.destination import Destination
 
-    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     settings, output = RateSettings(**RateSettings.pick(options)), options.output
     suffix = '' if output.is_dir() else output.suffix.lower()
     is_file = suffix in ('.png', *_VIDEOS)
