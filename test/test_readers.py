@@ -69,8 +69,10 @@ def test_every_format_gives_the_rig_however_it_was_saved(tmp_path, write):
     path = write(tmp_path)
     clean = read_calibration(path)
     # OpenCV 4.8 rectifies to a view that is two rows smaller, and so to a longer focal length.
-    assert dataclasses.astuple(clean.rig(SIZE)) == pytest.approx(
-        dataclasses.astuple(RIG), rel=0.015
+    focal = RIG.fx * SIZE[1] / (SIZE[1] - 2)
+    assert dataclasses.astuple(clean.rig(SIZE)) in (
+        pytest.approx(dataclasses.astuple(RIG), rel=0.01),
+        pytest.approx(dataclasses.astuple(dataclasses.replace(RIG, fx=focal, fy=focal))),
     )
     for file in tmp_path.rglob('*.*'):
         header = '%YAML:1.0\n---\n' if file.suffix == '.yaml' else ''
