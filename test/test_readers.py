@@ -3,6 +3,7 @@
 import dataclasses
 import os
 
+import cv2
 import numpy as np
 import pytest
 import yaml
@@ -69,10 +70,10 @@ def test_every_format_gives_the_rig_however_it_was_saved(tmp_path, write):
     path = write(tmp_path)
     clean = read_calibration(path)
     # OpenCV 4.8 rectifies to a view that is two rows smaller, and so to a longer focal length.
-    focal = RIG.fx * SIZE[1] / (SIZE[1] - 2)
-    assert dataclasses.astuple(clean.rig(SIZE)) in (
-        pytest.approx(dataclasses.astuple(RIG), rel=0.01),
-        pytest.approx(dataclasses.astuple(dataclasses.replace(RIG, fx=focal, fy=focal))),
+    zoomed = cv2.__version__.startswith('4.8.') and write in (euroc_files, kalibr_file)
+    focal = RIG.fx * SIZE[1] / (SIZE[1] - 2 * zoomed)
+    assert dataclasses.astuple(clean.rig(SIZE)) == pytest.approx(
+        dataclasses.astuple(dataclasses.replace(RIG, fx=focal, fy=focal)), rel=0.01
     )
     for file in tmp_path.rglob('*.*'):
         header = '%YAML:1.0\n---\n' if file.suffix == '.yaml' else ''
